@@ -114,6 +114,15 @@ func TestTablesFollowTheConfig(t *testing.T) {
 	f.want(f.Rows(f.name("later")), "1", "2")
 }
 
+func TestARestartLoadsEvenWithNoInitialLoad(t *testing.T) {
+	f := newFixture(t, items)
+	f.cfg.InitialLoad = "never"
+	f.want(f.apply())
+	f.db.Exec(t, "UPDATE items SET qty = 5")
+	f.restart()
+	f.want(f.Rows(f.name("items")), "1|pen|5", "2|ink|5")
+}
+
 func TestARangeOfTextKeysIsVerified(t *testing.T) {
 	f := newFixture(t, "CREATE TABLE t (k varchar(9), n int, PRIMARY KEY (k, n)); INSERT INTO t VALUES ('a', 1), ('B', 1), ('b', 2), ('c\\\\''', 1), ('D', 1), ('e', 1)")
 	f.cfg.ChunkRows = 1

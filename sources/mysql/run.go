@@ -99,7 +99,7 @@ func (r *run) start(ctx context.Context) error {
 	}
 	r.cursor.Set(cursor{place: snap.place, Server: r.server.identity(), GTIDs: gtids})
 	for _, t := range snap.tables {
-		if r.LoadsFirst() {
+		if r.cfg.InitialLoad.Loads(r.env) {
 			r.loads.First(t.Shape.Name)
 		} else {
 			r.define(r.definitionOf(t))

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/pattern"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/setting"
+	"github.com/millrace/millrace/sources"
 	"github.com/millrace/millrace/sources/internal/sqlread"
 	"github.com/millrace/millrace/sources/internal/sqlread/mysqldb"
 	"github.com/millrace/millrace/stream/change"
@@ -36,12 +37,7 @@ type Config struct {
 }
 
 // InitialLoad says whether a fresh stream begins with a load.
-type InitialLoad string
-
-const loadNever InitialLoad = "never"
-
-// Choices implements setting.Enum.
-func (InitialLoad) Choices() []string { return []string{"once", string(loadNever)} }
+type InitialLoad = sources.InitialLoad
 
 const maxParallelCopies = 64
 
@@ -69,7 +65,7 @@ func New(name string, cfg Config) (*Source, error) {
 }
 
 // LoadsFirst implements sources.LoadsFirst.
-func (s *Source) LoadsFirst() bool { return s.cfg.InitialLoad != loadNever }
+func (s *Source) LoadsFirst() bool { return s.cfg.InitialLoad != sources.LoadNever }
 
 // Tables implements sources.Source.
 func (s *Source) Tables(ctx context.Context) ([]*change.Table, error) {

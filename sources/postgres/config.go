@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/pattern"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/setting"
+	"github.com/millrace/millrace/sources"
 )
 
 // Config is a source of type postgres.
@@ -42,15 +43,7 @@ type Config struct {
 }
 
 // InitialLoad says whether a fresh stream begins with a load.
-type InitialLoad string
-
-const (
-	loadOnce  InitialLoad = "once"
-	loadNever InitialLoad = "never"
-)
-
-// Choices implements setting.Enum.
-func (InitialLoad) Choices() []string { return []string{string(loadOnce), string(loadNever)} }
+type InitialLoad = sources.InitialLoad
 
 const (
 	longestName       = 63
@@ -76,7 +69,7 @@ func (c Config) Validate() error {
 		return setting.Invalid("discover_interval", "must not be negative")
 	case c.StartPosition == "":
 		return nil
-	case c.InitialLoad != loadNever:
+	case c.InitialLoad != sources.LoadNever:
 		return setting.Invalid("start_position", "needs initial_load: never, as a load sets its own position")
 	case c.Slot == "" || c.Publication == "":
 		return setting.Invalid("start_position", "needs the slot and the publication that existed at that position: PostgreSQL cannot read the past through new ones")

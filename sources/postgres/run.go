@@ -144,7 +144,7 @@ func (r *run) prepare(ctx context.Context) (err error) {
 // start makes the publication and the slot, and stores the first cursor. It
 // creates nothing if a selected table cannot be replicated.
 func (r *run) start(ctx context.Context, system string) error {
-	takeOver := r.config.InitialLoad == loadNever && !r.env.Restart
+	takeOver := !r.config.InitialLoad.Loads(r.env)
 	s, err := readSlot(ctx, r.control, r.names.slot)
 	if err != nil {
 		return err

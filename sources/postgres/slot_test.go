@@ -89,7 +89,7 @@ func TestSuccessorTakesTheSlot(t *testing.T) {
 
 func TestTakingOverFromAnotherTool(t *testing.T) {
 	f := newFixture(t, oneTable, "CREATE TABLE unpublished (id int PRIMARY KEY)", "CREATE PUBLICATION theirs FOR TABLE t")
-	f.config.Slot, f.config.Publication, f.config.InitialLoad = f.db.Name, "theirs", loadNever
+	f.config.Slot, f.config.Publication, f.config.InitialLoad = f.db.Name, "theirs", sources.LoadNever
 	f.config.StartPosition = "0/1"
 	f.refused("does not exist", `ALTER PUBLICATION "theirs" ADD TABLE ONLY "public"."unpublished"`)
 	f.config.Tables = patterns(t, "t")
@@ -114,7 +114,7 @@ func TestLoadThroughASlotOlderThanItsPublication(t *testing.T) {
 
 func TestRemoveDropsWhatTheSourceMade(t *testing.T) {
 	f := newFixture(t, oneTable)
-	f.config.InitialLoad = loadNever
+	f.config.InitialLoad = sources.LoadNever
 	f.want(f.drain())
 	f.want(f.drain("ALTER TABLE t ADD n int", "INSERT INTO t VALUES (2)"), "public.t schema id,n", "public.t insert 2|NULL")
 	for range 2 {

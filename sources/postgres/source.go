@@ -18,6 +18,7 @@ import (
 
 	"github.com/millrace/millrace/internal/fault"
 	pg "github.com/millrace/millrace/internal/postgres"
+	"github.com/millrace/millrace/sources"
 	"github.com/millrace/millrace/sources/internal/pgtext"
 	"github.com/millrace/millrace/stream"
 	"github.com/millrace/millrace/stream/change"
@@ -42,7 +43,7 @@ func New(name string, config Config) (*Source, error) {
 }
 
 // LoadsFirst implements sources.LoadsFirst.
-func (s *Source) LoadsFirst() bool { return s.config.InitialLoad != loadNever }
+func (s *Source) LoadsFirst() bool { return s.config.InitialLoad != sources.LoadNever }
 
 // Tables implements sources.Source.
 func (s *Source) Tables(ctx context.Context) ([]*change.Table, error) {

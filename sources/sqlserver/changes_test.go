@@ -189,3 +189,12 @@ func TestWithNoInitialLoadOnlyLaterChangesCome(t *testing.T) {
 	f.want(f.apply("INSERT INTO items VALUES (3, 'cap', 3)"))
 	f.want(f.apply("INSERT INTO items VALUES (4, 'nib', 4)"), "items insert 4|nib|4")
 }
+
+func TestARestartLoadsEvenWithNoInitialLoad(t *testing.T) {
+	f := newFixture(t, anywhere, items...)
+	f.cfg.InitialLoad = "never"
+	f.want(f.apply())
+	f.Env.Restart = true
+	f.want(f.apply("UPDATE items SET qty = 5"), "items load begin", "items load end")
+	f.want(f.Rows(name("items")), "1|pen|5", "2|ink|5")
+}

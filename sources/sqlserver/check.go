@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/mssql"
+	"github.com/millrace/millrace/sources"
 	"github.com/millrace/millrace/sources/internal/sqlread"
 	"github.com/millrace/millrace/stream/change"
 )
@@ -65,7 +66,7 @@ CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)) FROM sys.d
 	}
 	if row[2] != "1" {
 		problem := fault.New("ALTER DATABASE "+mssql.QuoteName(row[0])+" SET ALLOW_SNAPSHOT_ISOLATION ON", "loads need snapshot isolation, which is off")
-		if s.cfg.InitialLoad == loadNever {
+		if s.cfg.InitialLoad == sources.LoadNever {
 			problem = fault.Warning(problem)
 		}
 		problems = append(problems, problem)

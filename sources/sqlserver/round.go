@@ -84,7 +84,7 @@ func (r *run) checkUnaltered(ctx context.Context) error {
 func (v *view) begin(ctx context.Context) (err error) {
 	var tables []*table
 	for _, t := range v.catalog.captured() {
-		if v.loads.Awaits(t.name) || v.differs(t) && (v.LoadsFirst() || !v.fresh()) {
+		if v.loads.Awaits(t.name) || v.differs(t) && (v.cfg.InitialLoad.Loads(v.env) || !v.fresh()) {
 			tables, v.loadable[t.name] = append(tables, t), t
 		}
 	}

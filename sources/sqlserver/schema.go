@@ -57,7 +57,7 @@ func (r *run) start(captured, place lsn) {
 	r.cursor.Set(cursor{LSN: captured, Commit: uint64(time.Now().UnixMicro())})
 	for _, t := range r.catalog.captured() {
 		r.tables.Set(append(r.tables.Value, &followed{t.preferred.layout, place}))
-		if r.LoadsFirst() {
+		if r.cfg.InitialLoad.Loads(r.env) {
 			r.loads.First(t.name)
 		}
 	}

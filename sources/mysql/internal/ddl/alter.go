@@ -44,9 +44,8 @@ type Column struct {
 	After         string
 }
 
-// Default is the DEFAULT of a column. It is zero if none is written.
+// Default is the DEFAULT of a column. It is zero if that is NULL, or none is written.
 type Default struct {
-	Null bool
 	// Literal is a string or, if Number is true, a number.
 	Literal *string
 	Number  bool
@@ -224,7 +223,7 @@ func defaultValue(ts *tokens) Default {
 	}
 	switch t := ts.next(); {
 	case t.is("NULL"):
-		return Default{Null: true}
+		return Default{}
 	case t.is("TRUE"):
 		return Default{Literal: new(sign + "1"), Number: true}
 	case t.is("FALSE"):
