@@ -13,17 +13,35 @@ import (
 
 // alike converts args to one kind. Limits play no part in a comparison.
 func alike(at place, args []*term) ([]*term, error) {
+	args, err := roundLiterals(at, args)
+	if err != nil {
+		return nil, err
+	}
 	typ, err := commonType(at, args)
 	if err != nil {
 		return nil, err
 	}
-	// 0.1 must equal a REAL that was stored as 0.1.
-	if args[0].typ.Kind == change.Float32 && !slices.ContainsFunc(args[1:], func(t *term) bool {
-		return t.constant == nil || t.typ.Kind != change.Decimal && !t.untyped
-	}) {
-		typ.Kind = change.Float32
-	}
 	return convertAll(at, args, change.Type{Kind: typ.Kind})
+}
+
+// roundLiterals turns the decimal and quoted constants that are compared with a
+// REAL into one, since 0.1 must equal a REAL that was stored as 0.1.
+func roundLiterals(at place, args []*term) (_ []*term, err error) {
+	args = slices.Clone(args)
+	for i, t := range args {
+		others := args[:1]
+		if i == 0 {
+			others = args[1:]
+		}
+		if t.constant == nil || t.typ.Kind != change.Decimal && !t.untyped ||
+			slices.ContainsFunc(others, func(other *term) bool { return other.typ.Kind != change.Float32 }) {
+			continue
+		}
+		if args[i], err = convert(at, t, change.Type{Kind: change.Float32}); err != nil {
+			return nil, err
+		}
+	}
+	return args, nil
 }
 
 // ordering compares cell i of a with cell j of b.

@@ -43,7 +43,7 @@ func mask(r *row) string {
 	if len(r.in) > 1 {
 		shown = r.int(1)
 	}
-	count := int64(utf8.RuneCountInString(text))
+	count := characters(text)
 	if shown <= 0 || shown >= count {
 		return hide(text)
 	}

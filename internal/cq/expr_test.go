@@ -45,6 +45,11 @@ func TestValues(t *testing.T) {
 		`nan > big AND nan = 'NaN'`: "true",
 		`-'Infinity'::decimal * 2`:  "-Infinity",
 		`ratio = 0.1`:               "true",
+		`0.1 = ratio`:               "true",
+		`'0.1' < ratio`:             "false",
+		`ratio IN (0.1, 1)`:         "true",
+		`ratio IN (0.1, zero)`:      "true",
+		`ratio = 0.1e0`:             "false",
 		`round(1250, -2)`:           "1300",
 		`round(2.675e0, 2)`:         "2.68",
 		`price = '2.504'`:           "false",
@@ -76,6 +81,7 @@ func TestValues(t *testing.T) {
 		`META(x, OperationName).toString() == 'Update'`:                "true",
 		`TO_STRING(META(x, "operationname")) IN ('update')`:            "true",
 		`META(x, OperationName).toString().equals('Read')`:             "false",
+		`META(x, OperationName).equalsIgnoreCase('update')`:            "true",
 		`META(x, OperationName) LIKE 'Up%'`:                            "true",
 		`META(TableName) || META(x, 'TxnID')`:                          "shop.items7",
 		`META(x, TimeStamp)`:                                           "2024-01-01 00:00:07",
@@ -103,6 +109,18 @@ func TestValues(t *testing.T) {
 		} else if got := rows.Cells([]*change.Vector{v}, 0); got != want {
 			t.Errorf("%s = %s, want %s", text, got, want)
 		}
+	}
+}
+
+func TestEqualsIgnoreCaseKnowsTheOperations(t *testing.T) {
+	loaded := cq.Blank(items, change.Read, change.Origin{})
+	for _, text := range []string{`META(x, OperationName).toString().equalsIgnoreCase('read')`, `'Read'.equalsIgnoreCase(META(OperationName))`} {
+		if _, v, err := evaluate(text, loaded); err != nil || v.Format(0) != "true" {
+			t.Errorf("%s: got %v, %v", text, v, err)
+		}
+	}
+	if _, _, err := evaluate(`META(OperationName).equalsIgnoreCase('Trunate')`, loaded); err == nil || !strings.Contains(err.Error(), "no operation is called") {
+		t.Errorf("got %v", err)
 	}
 }
 

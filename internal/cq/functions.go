@@ -66,7 +66,7 @@ var functions = map[string]function{
 	"md5":        digest(1, md5.Size, hashMD5),
 	"sha256":     digest(1, sha256.Size, hashSHA256),
 	"hash":       digest(2, sha256.Size, hashSHA256),
-	"mask":       rewrite(1, 2, []change.Kind{change.String, change.Int64}, mask),
+	"mask":       rewrite(1, 2, textAndInts, mask),
 	"mask_email": rewrite(1, 1, texts, maskEmail),
 }
 

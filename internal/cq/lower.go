@@ -300,6 +300,7 @@ func (l *lowering) method(receiver *node, m *reference) *node {
 	case name == "equals" && len(args) == 2:
 		return l.comparison(at, "=", args...)
 	case name == "equalsIgnoreCase" && len(args) == 2:
+		l.spellOperations(args)
 		return call(at, "=", call(at, "lower", args[0]), call(at, "lower", args[1]))
 	}
 	return l.fail(at, "unknown method %s%s", name, suggest(name, slices.Sorted(maps.Keys(methods))))

@@ -62,19 +62,30 @@ func (l *lowering) meta(key *node) *node {
 		name, suggest(name, slices.Sorted(maps.Keys(metaFields))))
 }
 
-// comparison lowers a test of args[0] against the rest. Striim's readers differ
-// in the case of an operation's name, so any will do; a name that is none is refused.
+// counterpart returns what argument i of a comparison is tested against.
+func counterpart(args []*node, i int) *node {
+	if i == 0 {
+		return args[1]
+	}
+	return args[0]
+}
+
+// comparison lowers a test of args[0] against the rest.
 func (l *lowering) comparison(at place, name string, args ...*node) *node {
 	for i, arg := range args {
-		other := args[0]
-		if i == 0 {
-			other = args[1]
-		}
-		text, isText := arg.text()
-		switch {
-		case isText && isMeta(other, tableField):
+		if _, isText := arg.text(); isText && isMeta(counterpart(args, i), tableField) {
 			l.tableNames = append(l.tableNames, arg)
-		case isText && isMeta(other, operationField):
+		}
+	}
+	l.spellOperations(args)
+	return call(at, name, args...)
+}
+
+// spellOperations corrects the literals of a comparison with the operation. Striim's
+// readers differ in the case of its name, so any will do; a name that is none is refused.
+func (l *lowering) spellOperations(args []*node) {
+	for i, arg := range args {
+		if text, isText := arg.text(); isText && isMeta(counterpart(args, i), operationField) {
 			operation := strings.ToUpper(text)
 			if operation == "READ" {
 				operation = operationNames[change.Read]
@@ -86,7 +97,6 @@ func (l *lowering) comparison(at place, name string, args ...*node) *node {
 			args[i] = textNode(arg.at, operation)
 		}
 	}
-	return call(at, name, args...)
 }
 
 func metaTerm(field string, table *change.Table) *term {
