@@ -1,6 +1,8 @@
 package postgres_test
 
 import (
+	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -11,13 +13,50 @@ import (
 )
 
 func TestBadURLKeepsItsPassword(t *testing.T) {
-	for _, url := range []secrets.Value{"postgres://u:hun/ter2@127.0.0.1:x/db", "host=127.0.0.1 password='hunter2"} {
-		_, err := postgres.Config(t.Context(), url, nil)
+	for _, text := range []secrets.Value{"postgres://u:hun/ter2@127.0.0.1:x/db", "host=127.0.0.1 password='hunter2"} {
+		_, err := postgres.Config(t.Context(), text, nil)
 		if err == nil || strings.Contains(err.Error(), "ter2") {
 			t.Errorf("got %v", err)
 		}
 	}
 }
+
+// Any password survives its encoding, a refusal quotes nothing of the string, and
+// no spelling in the string overrides a setting.
+func FuzzConnectionString(f *testing.F) {
+	f.Add("jdbc:postgresql://u:p%40@[::1]:5433/d?timezone=Asia/Tokyo")
+	f.Add("host=h password='a b' TIMEZONE=Asia/Tokyo")
+	f.Add("postgres://u:hun/ter2@h:x/d")
+	settings := map[string]string{"TimeZone": "UTC"}
+	_, refusal := postgres.Config(f.Context(), "host='", nil)
+	f.Fuzz(func(t *testing.T, text string) {
+		if text != "" && !strings.Contains(text, "\x00") { // PostgreSQL has no such passwords
+			encoded := url.URL{Scheme: "postgresql", User: url.UserPassword("u", text), Host: "h", Path: "d"}
+			config, err := postgres.Config(t.Context(), secrets.Value("jdbc:"+encoded.String()), nil)
+			if err != nil || config.Password != text || config.Host != "h" || config.Database != "d" {
+				t.Errorf("%s: got %+v, %v", &encoded, config, err)
+			}
+		}
+		if namesAFile.MatchString(text) {
+			return
+		}
+		config, err := postgres.Config(t.Context(), secrets.Value(text), settings)
+		if err != nil {
+			if err.Error() != refusal.Error() {
+				t.Errorf("%q: got %v", text, err)
+			}
+			return
+		}
+		for name, value := range config.RuntimeParams {
+			if strings.EqualFold(name, "TimeZone") && value != "UTC" {
+				t.Errorf("%q set %s to %s", text, name, value)
+			}
+		}
+	})
+}
+
+// namesAFile matches all that could be a reference to a secret, or an option that names a file.
+var namesAFile = regexp.MustCompile(`(?is)\$\{|cert|key|crl|file|service|\?.*%`)
 
 func TestQuotingAndErrorClasses(t *testing.T) {
 	db := server.New(t)
