@@ -172,6 +172,9 @@ func TestMalformedEventsAreRejected(t *testing.T) {
 		{event("c", "null", `{"id":1,"id":2}`, oracle(1, 1)), "twice"},
 		{event("c", "null", `{"id":1,"price":"BAg="}`, oracle(1, 1)), "scale is not known"},
 		{event("c", "null", item(1, "__debezium_unavailable_value"), oracle(1, 1)), "Reselect"},
+		{event("c", "null", `{"id":1,"name":"cut \ud83d"}`, oracle(1, 1)), "surrogate"},
+		{event("c", "null", `{"id":1,"name":"\uD83D\u0041"}`, oracle(1, 1)), "surrogate"},
+		{event("c", "null", `{"id":1,"name":"\\ufffd\ude00"}`, oracle(1, 1)), "surrogate"},
 	}
 	for _, c := range bad {
 		appendLines(t, f.path, c[0])
@@ -188,6 +191,52 @@ func TestMalformedEventsAreRejected(t *testing.T) {
 			t.Errorf("%s: %s", got[i].Place, got[i].Cause)
 		}
 	}
+}
+
+func TestEscapedCharactersArrive(t *testing.T) {
+	t.Parallel()
+	f := open(t, Config{})
+	f.send(event("c", "null", `{"id":1,"name":"\ud83d\ude00\ufffd\\ud83d"}`, oracle(1, 1)))
+	if got, want := f.Events[0].(*change.Batch).Columns[1].Text(0), "\U0001F600\uFFFD\\ud83d"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAKeylessChangeNamesTheColumnThatItLacks(t *testing.T) {
+	t.Parallel()
+	f := open(t, Config{Config: intake.Config{Keys: map[string][]string{"S.ITEMS": {}}}})
+	appendLines(t, f.path, insert(1, oracle(1, 1)), event("d", `{"id":1}`, "null", oracle(2, 2)))
+	err := f.Start(f.source, sources.Drained).Wait()
+	if err == nil || !strings.Contains(err.Error(), "lacks the column name") || strings.Contains(err.Error(), "empty list") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The producer goes on writing to the renamed file until it opens the new one.
+func TestARotatedFileIsReadToItsEnd(t *testing.T) {
+	t.Parallel()
+	f := open(t, Config{})
+	rotated := f.path + ".1"
+	f.send("null")
+	run := f.Start(f.source, sources.Stopped)
+	write := func(path string, id int) {
+		appendLines(t, path, insert(id, oracle(id, id)))
+		run.Await("the row came", func() bool { return len(f.Text()) == id })
+	}
+	write(f.path, 1)
+	if err := os.Rename(f.path, rotated); err != nil {
+		t.Fatal(err)
+	}
+	write(rotated, 2)
+	if err := os.WriteFile(f.path, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	write(rotated, 3)
+	write(rotated, 4)
+	appendLines(t, rotated, insert(5, oracle(5, 5)))
+	write(f.path, 6)
+	run.Kill()
+	f.want("insert 1|a", "insert 2|a", "insert 3|a", "insert 4|a", "insert 5|a", "insert 6|a")
 }
 
 func TestAFileThatGrowsAndIsReplaced(t *testing.T) {

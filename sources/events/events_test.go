@@ -167,6 +167,30 @@ func TestTransactionsAndProducersOnASubject(t *testing.T) {
 	sourcetest.Equal(t, rig.Rows(accounts), []string{"1", "2", "3"})
 }
 
+func TestARejectedLastEventEndsItsTransaction(t *testing.T) {
+	t.Parallel()
+	rig, s := sourcetest.NewRig(t, 0), source(intake.Config{Subject: []string{"feed"}})
+	rig.Drain(s)
+	js := must(jetstream.New(rig.Env.Bus.Conn()))
+	for _, c := range []struct {
+		fields string
+		open   bool
+	}{
+		{`"row":{"id":1},"more":true`, true},
+		{`"row":{"id":"two"},"more":true`, true},
+		{`"row":{"id":3},"mroe":true`, true},
+		{`"row":{"id":"four"}`, false},
+	} {
+		must(js.Publish(t.Context(), "feed", []byte(`{"table":"bank.accounts","op":"insert",`+c.fields+`}`)))
+		if rig.Drain(s); rig.Open != c.open {
+			t.Fatalf("after %s the transaction is open: %v", c.fields, rig.Open)
+		}
+	}
+	if list := must(rejects.List(t.Context(), rig.Env.Bus, sourcetest.Name)); len(list) != 3 {
+		t.Errorf("rejects: %+v", list)
+	}
+}
+
 var malformed = [][2]string{
 	{`[]`, "a JSON object"},
 	{`{"table":"t","op":"upsert","row":{}}`, "op must be"},

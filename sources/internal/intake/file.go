@@ -3,9 +3,11 @@ package intake
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -119,39 +121,58 @@ func holds(f *os.File, at cursor) bool {
 	return at.At == 0 || err == nil && Digest(0, string(line)) == at.Proof
 }
 
+// successor opens the file that has taken the path from f, or returns nil. An empty
+// one does not count: after a rotation, a producer writes to the old file until it reopens the path.
+func (path file) successor(f *os.File) (*os.File, error) {
+	held, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	named, err := os.Stat(string(path))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (os.SameFile(held, named) || named.Size() == 0) {
+		return nil, nil
+	}
+	return path.open()
+}
+
 func (path file) run(ctx context.Context, feed feed) error {
 	at := feed.from
 	if at.Line == 0 {
 		at = cursor{}
 	}
-	var previous *os.File
-	defer func() { _ = previous.Close() }()
-	for first := true; ; first = false {
-		f, err := path.open()
-		if err != nil && !first {
-			return fault.Transient(err) // as between the steps of a rotation
-		} else if err != nil {
-			return err
-		}
+	f, err := path.open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	readOn := func(first bool) (err error) {
 		if !holds(f, at) {
-			// A file that was renamed away may have got more lines first.
-			if previous != nil && holds(previous, at) {
-				if _, err := path.deliver(ctx, feed, previous, at, false); err != nil {
-					return errors.Join(err, f.Close())
-				}
-			}
 			feed.Log.Warn("the file was replaced; reading it from its start", "path", string(path))
 			at = cursor{}
 		}
-		_ = previous.Close()
-		previous = f
-		if at, err = path.deliver(ctx, feed, f, at, first); err != nil || !feed.follows() {
+		at, err = path.deliver(ctx, feed, f, at, first)
+		return err
+	}
+	for first := true; ; first = false {
+		if err := readOn(first); err != nil || !feed.follows() {
 			return err
 		}
 		select {
 		case <-time.After(pollEvery):
 		case <-ctx.Done():
 			return ctx.Err()
+		}
+		next, err := path.successor(f)
+		if err != nil {
+			return cmp.Or(readOn(false), fault.Transient(err))
+		}
+		if next != nil {
+			// The old file is complete only now that the new one has begun.
+			if err := readOn(false); err != nil {
+				return errors.Join(err, next.Close())
+			}
+			_ = f.Close()
+			f = next
 		}
 	}
 }

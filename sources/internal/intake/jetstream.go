@@ -78,7 +78,7 @@ func (in jetStream) passing(err error) error {
 }
 
 func (in jetStream) gap(format string, args ...any) error {
-	return fault.New("run millrace resync --source "+in.source+" --restart, which reads what the stream holds; with no database url, also have the missing rows sent again",
+	return fault.New("run millrace resync CONFIG --source "+in.source+" --restart, which reads what the stream holds; with no database url, also have the missing rows sent again",
 		"the stream %s %s", in.name, fmt.Sprintf(format, args...))
 }
 

@@ -101,7 +101,7 @@ func (w *writer) takeRead(ctx context.Context, e *Event, m *message) (repeated b
 	case begins:
 		r, err = w.beginReading(ctx, t, l, single)
 	case r != nil && !l.shape.Equal(t.Shape):
-		err = fault.New("run millrace resync --source "+w.name+" --restart on an empty stream or file, and have the producer take its snapshot again", "the columns of %s changed inside a snapshot, at %s", t.Name, m.place())
+		err = fault.New("run millrace resync CONFIG --source "+w.name+" --restart on an empty stream or file, and have the producer take its snapshot again", "the columns of %s changed inside a snapshot, at %s", t.Name, m.place())
 	}
 	if err != nil {
 		return false, err

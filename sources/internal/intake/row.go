@@ -7,8 +7,8 @@ import (
 	"github.com/millrace/millrace/stream/change"
 )
 
-// errNoKey is the cause of a change that cannot find its row.
-var errNoKey = errors.New("the table has no known key, and the event lacks the whole old row; name the key's columns under keys")
+// errNoKey is wrapped by the cause of a change that cannot find its row.
+var errNoKey = errors.New("the table has no known key")
 
 // check refuses a decoded row that no target could apply.
 func (l *layout) check(e *Event) error {
@@ -25,9 +25,12 @@ func (l *layout) check(e *Event) error {
 	if len(l.shape.Key) > 0 || e.Op == change.Insert || e.Op == change.Read {
 		return nil
 	}
-	unknown := func(v *change.Vector) bool { return cellOf(v) == change.Unchanged }
-	if e.KeyOnly && !l.keyless || slices.ContainsFunc(l.before, unknown) {
-		return &malformed{cause: errNoKey}
+	if c := slices.IndexFunc(l.before, func(v *change.Vector) bool { return cellOf(v) == change.Unchanged }); c >= 0 {
+		name := l.shape.Columns[c].Name
+		return refuse(name, "%w, and the event's old row lacks the column %s; name the key's columns under keys, or have whole old rows sent", errNoKey, name)
+	}
+	if e.KeyOnly && !l.keyless {
+		return refuse("", "%w, and the event's old row may not be whole; name the key's columns under keys, or give an empty list there if the table has none and logs whole old rows", errNoKey)
 	}
 	return nil
 }

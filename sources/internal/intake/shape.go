@@ -255,6 +255,8 @@ func (l *layout) readRow(format Format, row gjson.Result, into []*change.Vector)
 			into[c].AppendEmpty(change.Null)
 		case format.Unavailable(value):
 			into[c].AppendEmpty(change.Unchanged)
+		case hasHalfPair(value):
+			return true, refuse(name.Str, `the string has half of a surrogate pair, such as \ud83d; its writer may have cut it in the middle of a character`)
 		default:
 			if err := l.readers[c](into[c], value); err != nil {
 				return l.known[c] != Inferred || !widens(into[c].Kind(), format.Infer(value)), &malformed{name.Str, err}

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -43,6 +45,18 @@ func Plain(t change.Type) Reader {
 		}
 		return AppendText(into, t, value.Raw)
 	}
+}
+
+// escapes matches each escape of a JSON string; its group is half of a surrogate pair.
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f])|\\.`)
+
+// hasHalfPair reports whether a string has an escape that is no character, which gjson turns into U+FFFD.
+func hasHalfPair(value gjson.Result) bool {
+	const quotes = 2
+	if value.Type != gjson.String || len(value.Raw) == len(value.Str)+quotes || !strings.Contains(value.Str, "\uFFFD") {
+		return false
+	}
+	return slices.ContainsFunc(escapes.FindAllStringSubmatch(value.Raw, -1), func(match []string) bool { return match[1] != "" })
 }
 
 func notA(t change.Type, text string) error { return fmt.Errorf("%.60q is not a value of %s", text, t) }

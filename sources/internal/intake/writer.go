@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -11,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/rejects"
 	"github.com/millrace/millrace/internal/telemetry"
 	"github.com/millrace/millrace/sources"
@@ -101,11 +101,14 @@ func (w *writer) take(ctx context.Context, m *message, receipt *Receipt) error {
 			return err
 		}
 		repeated, err = w.apply(ctx, &e, m)
+		if isMalformed(err) && e.Last { // the rest of its transaction must not wait for it
+			err = cmp.Or(w.commit(ctx), err)
+		}
 	}
 	var bad *malformed
 	switch {
 	case errors.As(err, &bad) && w.spec.KeyRequired && errors.Is(bad.cause, errNoKey):
-		return fault.New("if it has none and logs whole old rows, give it an empty list there", "%s, at %s: %w", e.Table, m.place(), bad.cause)
+		return fmt.Errorf("%s, at %s: %w", e.Table, m.place(), bad.cause)
 	case bad != nil:
 		w.reject(m, &e, bad)
 		receipt.Rejected = append(receipt.Rejected, Refusal{receipt.count(), bad.column, bad.Error()})
