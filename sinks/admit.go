@@ -147,6 +147,10 @@ func (c *claim) admitChanges(ctx context.Context, d *design, rows int) (*binding
 	if err := c.beginRun(ctx); err != nil {
 		return nil, err
 	}
+	// A load under way was bound for its table action, which therefore stays due.
+	if r.OnlyLoaded && !c.state.loading(d.id) {
+		r.OnlyLoaded, t.loading, c.dirty = false, nil, true
+	}
 	if t.binding != nil && t.binding.design == d {
 		return t.binding, nil
 	}

@@ -184,6 +184,12 @@ func (c *claim) endLoad(ctx context.Context, mark stream.Mark, end *change.LoadE
 	b.reports = append(b.reports, func() { c.env.Tally.Add(table, it.counts, end.Origin.Time()) })
 	b.landing[to.id], c.landed = true, true
 	delete(c.state.Loads, id)
+	if to.options.TableAction.empties() && !to.actionDue(r) {
+		b.reports = append(b.reports, func() {
+			c.env.Log.Warn("table_action is not repeated on a table that may hold past changes; to empty it for each load, use pre_sql", "table", to.name().String())
+		})
+	}
+	r.OnlyLoaded = r.OnlyLoaded || !r.Written
 	c.adopt(to, r)
 	r.Landed = c.hasRunSQL()
 	c.owe(to, false)

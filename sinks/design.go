@@ -156,11 +156,11 @@ func (d *design) mayLoadOver(ctx context.Context, existing *Existing) error {
 	if filled, err := existing.Filled(ctx); !filled || err != nil {
 		return err
 	}
-	keep := "table_action: none"
+	cure := "delete them, or set table_action to none to keep them, or to overwrite if each load is to replace all rows"
 	if mode == ModeMerge {
-		keep = "mode: upsert"
+		cure = "set table_action: overwrite to replace them, or mode: upsert to keep them"
 	}
-	return fault.New("set table_action: overwrite to replace them, or "+keep+" to keep them", "the target table %s has rows that this sink did not write", d.name())
+	return fault.New(cure, "the target table %s has rows that this sink did not write", d.name())
 }
 
 // replacesRows reports whether a load stands for all the rows of the table.
@@ -168,8 +168,8 @@ func (d *design) replacesRows() bool {
 	return d.options.Mode.follows() && d.options.Mode != ModeAppend && d.rowAction == nil
 }
 
-// actionDue is false for the reloads of a table that keeps what the source no longer has.
-func (d *design) actionDue(r *record) bool { return !r.Written || !d.stamped() }
+// actionDue is false for the reloads of a table that holds past changes, which no load could bring back.
+func (d *design) actionDue(r *record) bool { return !r.Written || r.OnlyLoaded || !d.stamped() }
 
 // kept returns the existing table, or nil if the table action replaces it.
 func (d *design) kept(existing *Existing, r *record) *Existing {

@@ -42,6 +42,8 @@ type record struct {
 	Source change.Name `json:"source"`
 	// Written is true once the lane has taken the table over, by a load or a first change.
 	Written bool `json:"written,omitempty"`
+	// OnlyLoaded is true if all its rows are known to have come by loads.
+	OnlyLoaded bool `json:"only_loaded,omitempty"`
 	// Stale is true if changes were missed since, so that it needs a load.
 	Stale bool `json:"stale,omitempty"`
 	// Request is the id under which the lane asked for a load of this table alone.
@@ -133,6 +135,16 @@ func (s *state) recordOf(id string, source change.Name) *record {
 		s.Tables[id] = &record{Source: source}
 	}
 	return s.Tables[id]
+}
+
+// loading reports whether a load is on its way to the target.
+func (s *state) loading(target string) bool {
+	for _, live := range s.Loads {
+		if live.Target == target && !live.Compared {
+			return true
+		}
+	}
+	return false
 }
 
 // lacksLoad reports whether the table does not hold the source's rows.
