@@ -32,7 +32,6 @@ type found struct {
 	Owned, Readable bool
 	HasPolicies     bool
 	User            string
-	Generated       []string
 	Leaves          []leaf
 	// Defaults holds, by column number, the value of the rows that are older than the column.
 	Defaults map[int16]string
@@ -74,7 +73,7 @@ var describeTables = `SELECT json_build_object(
 	'partitioned', c.relkind = 'p', 'identity', c.relreplident, 'key', ` + keySQL + `,
 	'columns', (SELECT json_agg(json_build_object('name', a.attname, 'number', a.attnum, 'stamp', a.xmin::text::int8,
 		'type', ` + pgtext.TypeSQL("a.atttypid", "a.atttypmod") + `) ORDER BY a.attnum) ` + attributesSQL + ` AND a.attgenerated = ''),
-	'generated', (SELECT json_agg(a.attname) ` + attributesSQL + ` AND a.attgenerated <> ''),
+	'generated', (SELECT json_agg(a.attname ORDER BY a.attnum) ` + attributesSQL + ` AND a.attgenerated <> ''),
 	'defaults', (SELECT json_object_agg(a.attnum, array_to_string(a.attmissingval, '')) ` + attributesSQL + ` AND a.atthasmissing),
 	'member', m.oid::int8,
 	'published', m.oid IS NOT NULL OR (n.nspname, c.relname) IN (SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = $2),

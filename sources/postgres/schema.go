@@ -28,7 +28,7 @@ func (r *run) adopt(ctx context.Context, old *table, l *layout, origin change.Or
 	next := *old
 	next.Name, next.Full, next.Assumed = l.name, l.full, 0
 	if l.describes(&now.table) {
-		next.Columns, next.Key = now.Columns, now.Key
+		next.Columns, next.Key, next.Generated = now.Columns, now.Key, now.Generated
 		if !old.Partitioned {
 			next.Heaps = now.Heaps
 		}
@@ -161,11 +161,11 @@ func rewritten(old, next *table) bool {
 
 // addedColumn finds the value of a new column in the older rows. PostgreSQL
 // keeps a constant default in the catalog until the table is rewritten, and
-// rewrites the table for any other.
+// rewrites the table for any other. A column that was generated keeps its values.
 func addedColumn(old *table, c column, now *found) change.AddedColumn {
 	added := change.AddedColumn{Name: c.Name, Unknown: true}
 	current := now.numbered(c.Number)
-	if current == nil || current.Type != c.Type || old.numbered(c.Number) != nil {
+	if current == nil || current.Type != c.Type || old.numbered(c.Number) != nil || slices.Contains(old.Generated, c.Name) {
 		return added
 	}
 	if text, ok := now.Defaults[c.Number]; ok {

@@ -56,6 +56,16 @@ func TestAddedColumnsCarryTheirValue(t *testing.T) {
 	f.want(f.Rows(public("t")), "1|true|01|[1,2]||2024-01-01 00:00:00")
 }
 
+func TestAColumnThatStopsBeingGeneratedBringsItsValues(t *testing.T) {
+	f := newFixture(t, "CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED)", "INSERT INTO t VALUES (1)")
+	f.drain()
+	f.drain("ALTER TABLE t ALTER twice DROP EXPRESSION")
+	f.want(f.Rows(public("t")), "1|2")
+	f.drain("ALTER TABLE t ADD thrice int GENERATED ALWAYS AS (id * 3) STORED")
+	f.drain("ALTER TABLE t ALTER thrice DROP EXPRESSION", "INSERT INTO t VALUES (2, 0, 0)")
+	f.want(f.Rows(public("t")), "1|2|3", "2|0|0")
+}
+
 func TestBacklogWithLayoutsThatAreLongPast(t *testing.T) {
 	f := newFixture(t, "CREATE TABLE t (id int PRIMARY KEY, v text)", "INSERT INTO t VALUES (1, 'a')")
 	f.drain()

@@ -32,6 +32,10 @@ func (r *run) survey(ctx context.Context) error {
 		if t == nil || !t.sameDefinition(&f.table) {
 			continue
 		}
+		if !slices.Equal(t.Generated, f.Generated) {
+			t.Generated = f.Generated
+			r.memory.Touch()
+		}
 		if !maps.Equal(t.Heaps, f.Heaps) {
 			if t.Partitioned {
 				continue

@@ -21,6 +21,8 @@ type table struct {
 	Name    change.Name `json:"name"`
 	Columns []column    `json:"columns"`
 	Key     []string    `json:"key,omitempty"`
+	// Generated names the columns that are left out of Columns, as the log does not carry them.
+	Generated []string `json:"generated,omitempty"`
 	// Full is true under REPLICA IDENTITY FULL.
 	Full        bool `json:"full,omitempty"`
 	Partitioned bool `json:"partitioned,omitempty"`
