@@ -39,6 +39,34 @@ func TestEveryKindOfMessage(t *testing.T) {
 	}
 }
 
+// The targets may have the table from before the stream began.
+func TestATruncateBeforeTheFirstRow(t *testing.T) {
+	t.Parallel()
+	truncate := event("t", "null", "null", oracle(1, 1))
+	t.Run("with a schema", func(t *testing.T) {
+		f := open(t, Config{})
+		f.send(wrap(itemFields, truncate), wrap(itemFields, insert(1, oracle(2, 2))))
+		f.want("truncate", "insert 1|a")
+	})
+	t.Run("with declared columns", func(t *testing.T) {
+		f := open(t, Config{Config: intake.Config{Columns: declare(t, "id int32, name string")}})
+		f.send(truncate, insert(1, oracle(2, 2)))
+		f.want("truncate", "insert 1|a")
+	})
+	for name, c := range map[string]struct {
+		cfg   Config
+		event string
+	}{"with no columns": {Config{}, truncate}, "with no key": {noKeys, wrap(itemFields, truncate)}} {
+		t.Run(name, func(t *testing.T) {
+			f := open(t, c.cfg)
+			f.send(c.event, insert(1, oracle(2, 2)))
+			if f.want("insert 1|a"); !strings.Contains(f.Logged(), "a truncate is not passed on") {
+				t.Errorf("logged %s", f.Logged())
+			}
+		})
+	}
+}
+
 func TestNullIsNotReplacedByTheDefault(t *testing.T) {
 	t.Parallel()
 	f := open(t, Config{})

@@ -168,8 +168,9 @@ func (f *format) change(m *message, schema, key gjson.Result) (e intake.Event, e
 			e.Keys = append(e.Keys, name.Str)
 		}
 	}
-	if e.Action == intake.Row && schema.IsObject() {
-		if e.Schema, err = f.schema(schema); err != nil {
+	if schema.IsObject() {
+		// A truncate can do without.
+		if e.Schema, err = f.schema(schema); err != nil && e.Action == intake.Row {
 			return e, err
 		}
 	}

@@ -241,6 +241,18 @@ func (w *writer) prepare(ctx context.Context, t *table, e *Event) (*layout, erro
 	return l, l.check(e)
 }
 
+// prepareTruncate finds a layout for a table that has had no row, but that the targets
+// may have from before. It returns nil unless both its columns and its key are known.
+func (w *writer) prepareTruncate(ctx context.Context, t *table, e *Event, m *message) (*layout, error) {
+	l, err := w.lay(ctx, t, e)
+	if isMalformed(err) || err == nil && len(l.shape.Key) == 0 && !l.keyless {
+		w.log.Warn("a truncate is not passed on, as the table's columns or key are not known yet; targets that have the table keep its rows",
+			"table", t.Name.String(), "at", m.place())
+		return nil, nil
+	}
+	return l, err
+}
+
 func (w *writer) applyChange(ctx context.Context, e *Event, m *message) (repeated bool, err error) {
 	t, err := w.table(e.Table)
 	if err != nil {
@@ -263,9 +275,12 @@ func (w *writer) applyChange(ctx context.Context, e *Event, m *message) (repeate
 
 	var l *layout
 	if e.Action == Row {
-		if l, err = w.prepare(ctx, t, e); err != nil {
-			return false, err
-		}
+		l, err = w.prepare(ctx, t, e)
+	} else if t.Shape == nil {
+		l, err = w.prepareTruncate(ctx, t, e, m)
+	}
+	if err != nil {
+		return false, err
 	}
 	if err := w.endSnapshot(ctx); err != nil {
 		return false, err
@@ -291,7 +306,7 @@ func (w *writer) applyChange(ctx context.Context, e *Event, m *message) (repeate
 // write journals a truncate, or the row in the table's layout, as a change of the current transaction.
 func (w *writer) write(ctx context.Context, t *table, e *Event) error {
 	if t.Shape == nil {
-		return nil // a truncate before the table's first row
+		return nil // see prepareTruncate
 	}
 	s := &w.state.Value
 	origin := change.Origin{Position: w.journal.Last(), Micros: e.Micros, Txn: e.Txn}
