@@ -192,9 +192,12 @@ func (b *bucket) Read(ctx context.Context, object Object, offset, length int64) 
 	}
 	err := b.do(ctx, "read", object.Name, func(client *minio.Core) error {
 		content, info, _, err := client.GetObject(ctx, b.name, b.folder+object.Name, options)
+		if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable {
+			// The answer does not say whether a shorter object has taken the name.
+			content = http.NoBody
+			info, err = client.StatObject(ctx, b.name, b.folder+object.Name, minio.StatObjectOptions{})
+		}
 		switch {
-		case minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable:
-			return nil
 		case err != nil:
 			return err
 		case object.Version != "" && info.ETag != object.Version:

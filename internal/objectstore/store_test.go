@@ -91,8 +91,10 @@ func testStore(ctx context.Context, t *testing.T, store objectstore.Store) {
 		}
 	}
 	put(odd, "")
-	if _, err := read(object, 0, objectstore.ToEnd); !errors.Is(err, objectstore.ErrChanged) {
-		t.Errorf("a replaced object: %v", err)
+	for _, span := range [][2]int64{{0, objectstore.ToEnd}, {0, 3}, {7, objectstore.ToEnd}} {
+		if _, err := read(object, span[0], span[1]); !errors.Is(err, objectstore.ErrChanged) {
+			t.Errorf("range %v of a replaced object: %v", span, err)
+		}
 	}
 	if err := errors.Join(store.Delete(ctx, odd), store.Delete(ctx, odd)); err != nil {
 		t.Error(err)
