@@ -39,18 +39,10 @@ func (c Config) Validate() error {
 	return nil
 }
 
-// network is the way out of the node.
-type network struct {
-	proxy     Proxy
-	transport *http.Transport
-}
-
-type networkKey struct{}
-
 // Context returns a context under which secrets resolve from Key Vault, and
 // HTTPClient and Tunnel use the proxy. It connects to nothing.
 func (c Config) Context(ctx context.Context) (context.Context, error) {
-	transport := newTransport(http.ProxyFromEnvironment)
+	transport := newTransport(http.ProxyFromEnvironment, dialTCP)
 	if c.Proxy.URL != "" {
 		transport.Proxy = func(r *http.Request) (*url.URL, error) { return c.Proxy.route(r.Context(), r.URL.Hostname()) }
 	}
@@ -70,30 +62,4 @@ func (c Config) Context(ctx context.Context) (context.Context, error) {
 	}
 	ctx = context.WithValue(ctx, networkKey{}, network{c.Proxy, transport})
 	return secrets.WithVault(ctx, &vault{credential: c.KeyVault.Credential()}), nil
-}
-
-func newTransport(proxy func(*http.Request) (*url.URL, error)) *http.Transport {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.Proxy = proxy
-	transport.MaxIdleConnsPerHost = 16
-	// A stored gzip file must be read as it is stored.
-	transport.DisableCompression = true
-	return transport
-}
-
-var (
-	byEnvironment = newTransport(http.ProxyFromEnvironment)
-	direct        = newTransport(nil)
-)
-
-// HTTPClient sends each request by the proxy and authorities of its context.
-var HTTPClient = &http.Client{Transport: contextTransport{}}
-
-type contextTransport struct{}
-
-func (contextTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if n, ok := r.Context().Value(networkKey{}).(network); ok {
-		return n.transport.RoundTrip(r)
-	}
-	return byEnvironment.RoundTrip(r)
 }
