@@ -78,11 +78,15 @@ func (a *app) drain(ctx context.Context, topology *config.Topology, bus *stream.
 	return errors.Join(err, a.printCounts(topology, n))
 }
 
+const refusedReload = "the new config is refused, and the old one runs on"
+
 // serve runs the topology until ctx ends, and starts its tasks anew with each valid reload.
 func (a *app) serve(ctx context.Context, topology *config.Topology, bus *stream.Bus) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
+	// former is the config to go back to, as some faults of a new one show only when it starts.
+	var former *config.Topology
 	for topology != nil {
 		running, stop := context.WithCancel(ctx)
 		next := make(chan *config.Topology, 1)
@@ -94,8 +98,14 @@ func (a *app) serve(ctx context.Context, topology *config.Topology, bus *stream.
 		err := a.attend(running, n, control.New(topology, bus), topology.Node.HTTP, n.Run)
 		interrupted := running.Err() != nil
 		stop()
-		if topology = <-next; err != nil && !interrupted {
+		switch reloaded := <-next; {
+		case err == nil || interrupted:
+			former, topology = topology, reloaded
+		case former == nil:
 			return err
+		default:
+			a.log.Error(refusedReload, "error", err)
+			former, topology = nil, former
 		}
 	}
 	a.log.Info("stopped")
@@ -113,9 +123,9 @@ func (a *app) awaitReload(ctx context.Context, hangups <-chan os.Signal, current
 		next, err := current.Reload()
 		switch {
 		case err != nil:
-			a.log.Error("the new config is refused, and the old one runs on", "error", err)
+			a.log.Error(refusedReload, "error", err)
 		case !reflect.DeepEqual(next.Node, current.Node):
-			a.log.Error("the new config is refused, and the old one runs on: a change under node: needs a restart")
+			a.log.Error(refusedReload + ": a change under node: needs a restart")
 		default:
 			a.log.Info("read the config again")
 			return next

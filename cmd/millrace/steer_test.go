@@ -59,6 +59,20 @@ func TestPartsAddedToARunningTopologyLoadAlone(t *testing.T) {
 	want(t, p.Value("filtered", "SELECT sum(orders) FROM customers"), p.Value("log", "SELECT max(id) FROM orders"))
 }
 
+func TestReloadThatCannotStartLeavesTheOldConfigRunning(t *testing.T) {
+	t.Parallel()
+	config := shop + duck("w", "shop", "")
+	p := millrace.New(t, config)
+	node := p.Start("run", cfg)
+	awaitState(t, p, "w", control.Running)
+	p.Write(cfg, strings.Replace(config, "rate: 20", "rate: 20, max_bytes: 100", 1))
+	node.Signal(syscall.SIGHUP)
+	node.AwaitLog("the old one runs on")
+	wantText(t, node.Log(), "max_bytes of shop is only 100 bytes")
+	awaitState(t, p, "w", control.Running)
+	node.Stop()
+}
+
 func TestRestoredWarehouseStopsItsSinkUntilResync(t *testing.T) {
 	t.Parallel()
 	p := millrace.New(t, shop+duck("a", "shop", "")+duck("b", "shop", ""))
@@ -87,6 +101,7 @@ func TestInputThatComesOnlyOnceLosesNoRowToResyncOrBacklog(t *testing.T) {
 	p := millrace.New(t, feed+duck("w", "feed", "mode: append, max_backlog: 1MiB"))
 	p.Fail(2, says("feed cannot be loaded again", "remove max_backlog"), "run", "--drain", cfg)
 	p.Write(cfg, feed+duck("w", "feed", "mode: append"))
+	p.Fail(2, says("feed cannot be loaded again"), "resync", cfg, "--source", "feed")
 	var events string
 	send := func(id string) {
 		events += `{"table":"t","op":"insert","row":{"id":` + id + "}}\n"
@@ -110,6 +125,7 @@ func TestInputThatComesOnlyOnceLosesNoRowToResyncOrBacklog(t *testing.T) {
 	// The restore takes row 2, which the stream no longer has.
 	p.Write("w.duckdb", string(backup))
 	want(t, resyncWithUnread("3"), "1 3")
+	wantText(t, p.Run("resync", cfg, "--source", "feed", "--restart"), "read again all that its input still holds")
 }
 
 func TestResyncOfOneTableIntoOneSink(t *testing.T) {
@@ -118,6 +134,7 @@ func TestResyncOfOneTableIntoOneSink(t *testing.T) {
 	p.Drain()
 	p.Fail(2, says(`did you mean "shop.customers"?`), "resync", cfg, "--table", "shop.customer")
 	p.Fail(2, says("name what to reload"), "resync", cfg)
+	p.Fail(2, says("a table's name is empty"), "resync", cfg, "--table", "")
 	wantText(t, p.Run("resync", cfg, "--table", "customers", "--sink", "b"), "shop will load shop.customers into b")
 	p.Drain()
 	const loaded = "SELECT count(*) FROM customers WHERE _millrace_op = 'read'"
@@ -141,6 +158,23 @@ func TestRemoveDropsOnlyWhatLeftTheConfig(t *testing.T) {
 	}
 	p.Drain()
 	want(t, p.Value("a", "SELECT max(id) FROM orders"), "340")
+}
+
+func TestRemoveOfAFormerInputLeavesTheSinkAsItIs(t *testing.T) {
+	t.Parallel()
+	const filter = "filters:\n  f: {query: SELECT * FROM shop}"
+	p := millrace.New(t, shop+duck("w", "shop", "")+filter)
+	node := p.Start("run", cfg)
+	awaitState(t, p, "w", control.Running)
+	p.Run("pause", cfg, "w")
+	p.Write(cfg, shop+duck("w", "f", "")+filter)
+	p.Fail(2, says("still runs w", "SIGHUP"), "remove", cfg, "w")
+	node.Signal(syscall.SIGHUP)
+	node.AwaitLog("no longer uses the consumer w of the stream shop")
+	millrace.Eventually(t, "the node has the sink again", func() bool { return taskStatus(p, "w").Node != "" })
+	wantText(t, p.Run("remove", cfg, "w"), "removed the consumer w of the stream shop")
+	node.Stop()
+	want(t, string(taskStatus(p, "w").State), "paused")
 }
 
 // busyShop has a stream that its traffic fills within seconds.

@@ -27,6 +27,7 @@ type probe struct {
 	URL      secrets.Value `yaml:"url,required"`
 	Password secrets.Value `yaml:"password"`
 	Slot     string        `yaml:"slot"`
+	Stream   string        `yaml:"stream"`
 	Tables   []string      `yaml:"tables"`
 	Every    time.Duration `yaml:"every"`
 	Copies   int           `yaml:"parallel_copies"`
@@ -210,9 +211,27 @@ func TestDefinitionKeepsReferencesButNoSecret(t *testing.T) {
 	}
 }
 
-func TestRenamedSourceInheritsItsSlot(t *testing.T) {
-	topology := mustRead(t, "sources:\n  plain: {type: probe, url: u}\n  renamed: {type: probe, url: u, slot: kept}", nil)
-	for definition, want := range map[string]string{`{"slot": "kept"}`: "renamed", `{"slot": "other"}`: "", `{"url": "u"}`: ""} {
+func TestFilterDigestFollowsItsVariables(t *testing.T) {
+	digest := func(column string) string {
+		return mustRead(t, "sources: {s: {type: probe, url: u}}\nfilters: {f: {query: 'SELECT * EXCEPT (${C}) FROM s'}}", map[string]string{"C": column}).Filters[0].Digest
+	}
+	if first := digest("email"); first != digest("email") || first == digest("emial") {
+		t.Error("the digest does not tell whether the query is the same")
+	}
+}
+
+func TestTrialWritesNoRejectFiles(t *testing.T) {
+	t.Parallel()
+	_, err := config.Read(path, strings.NewReader("sources: {s: {type: probe, url: u}}\nsinks: {w: {type: duckdb, from: s, path: w, reject_files: '${PRODUCTION_ONLY}'}}"),
+		config.Options{Catalog: catalog, Local: true})
+	if err != nil {
+		t.Errorf("the trial reads reject_files: %v", err)
+	}
+}
+
+func TestRenamedSourceInheritsItsSlotOrStream(t *testing.T) {
+	topology := mustRead(t, "sources:\n  plain: {type: probe, url: u}\n  renamed: {type: probe, url: u, slot: kept}\n  fed: {type: probe, url: u, stream: IN}", nil)
+	for definition, want := range map[string]string{`{"slot": "kept"}`: "renamed", `{"slot": "other"}`: "", `{"url": "u"}`: "", `{"stream": "IN"}`: "fed", `{"stream": "kept"}`: ""} {
 		if heir, _ := topology.Heir(definition); heir.Name != want {
 			t.Errorf("the heir of %s is %q, want %q", definition, heir.Name, want)
 		}

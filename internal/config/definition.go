@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"reflect"
 	"regexp"
@@ -56,17 +57,22 @@ func Quote(text string) string {
 	return strings.TrimSuffix(quoted.String(), "\n")
 }
 
-// Heir returns the source that names the same slot as a Definition does, as after a rename.
+// Heir returns the source that names the same slot or JetStream stream as a Definition does, as after a rename.
 func (t *Topology) Heir(definition string) (Source, bool) {
-	slot := func(definition string) string {
-		if v, err := parse(definition); err == nil && v.get("slot") != nil {
-			name, _ := expand(v.get("slot").text, t.options.Set, false) // a variable that is gone names no slot
+	holding := func(definition string) (held struct{ slot, stream string }) {
+		v, err := parse(definition)
+		if err != nil {
+			return held
+		}
+		text := func(key string) string {
+			name, _ := expand(cmp.Or(v.get(key), &value{}).text, t.options.Set, false) // a variable that is gone names nothing
 			return name
 		}
-		return ""
+		held.slot, held.stream = text("slot"), text("stream")
+		return held
 	}
-	named := slot(definition)
-	return find(t.Sources, func(s Source) bool { return named != "" && slot(s.Definition) == named })
+	named := holding(definition)
+	return find(t.Sources, func(s Source) bool { return named.slot+named.stream != "" && holding(s.Definition) == named })
 }
 
 // Revive builds a source that has left the config from its Definition. A url

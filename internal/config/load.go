@@ -215,7 +215,8 @@ func (l *loader) loadSource(v *value, path string) {
 }
 
 func (l *loader) loadFilter(v *value, path string) {
-	filter := Filter{Name: v.key, Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(v.flow())))}
+	text, _ := expand(v.flow(), l.set, false) // build reports a variable that is not set
+	filter := Filter{Name: v.key, Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(text)))}
 	filter.Filter = build(l, adapter("", filters.New), v, path, reflect.ValueOf(&filter.Output).Elem())
 	l.topology.Filters = append(l.topology.Filters, filter)
 }

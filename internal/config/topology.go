@@ -49,7 +49,7 @@ type Source struct {
 // Filter is a named filter.
 type Filter struct {
 	Name string
-	// Digest changes when the filter is edited.
+	// Digest changes when the filter is edited, or a variable in it.
 	Digest string
 	Output
 	*filters.Filter

@@ -30,7 +30,9 @@ var (
 
 // Report is a task as its node sees it.
 type Report struct {
-	Node   string                          `json:"node"`
+	Node string `json:"node"`
+	// From is the stream that the task reads by its node's config.
+	From   string                          `json:"from,omitempty"`
 	State  State                           `json:"state"`
 	Error  string                          `json:"error,omitempty"`
 	Tables map[string]telemetry.TableTally `json:"tables,omitempty"`

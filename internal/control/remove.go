@@ -158,11 +158,20 @@ func (c *Client) checkNotRunning(ctx context.Context, doomed []Leftover) error {
 		if l.Kind == FeedKind {
 			task = l.Part
 		}
-		if holder, held := holders[task]; held {
+		if holder, held := holders[task]; held && !c.readsAnother(ctx, l) {
 			return refuse("%s still runs %s; stop that node, or give it the new config with SIGHUP or a restart", holder, l.Part)
 		}
 	}
 	return err
+}
+
+// readsAnother reports whether a consumer's task now runs on another input.
+func (c *Client) readsAnother(ctx context.Context, l Leftover) bool {
+	if l.Kind != ConsumerKind {
+		return false
+	}
+	report, err := ReportCall.ask(ctx, c.Bus, l.Name, struct{}{})
+	return err == nil && report.From != "" && report.From != l.Stream
 }
 
 func (c *Client) drop(ctx context.Context, l Leftover, url string) error {
@@ -170,11 +179,11 @@ func (c *Client) drop(ctx context.Context, l Leftover, url string) error {
 	case SlotKind:
 		return c.dropSlot(ctx, l.Name, url)
 	case ConsumerKind:
-		return errors.Join(c.Bus.RemoveReader(ctx, l.Stream, l.Name), c.forget(ctx, l.Name))
+		return errors.Join(c.Bus.RemoveReader(ctx, l.Stream, l.Name), c.forget(ctx, l))
 	case FeedKind:
 		return c.Bus.RemoveFeed(ctx, l.Name)
 	default:
-		return errors.Join(c.Bus.RemoveStream(ctx, l.Name), c.forget(ctx, l.Name))
+		return errors.Join(c.Bus.RemoveStream(ctx, l.Name), c.forget(ctx, l))
 	}
 }
 
@@ -186,7 +195,7 @@ func (c *Client) dropSlot(ctx context.Context, name, url string) error {
 			return err
 		}
 		if heir, taken := c.Topology.Heir(definition); taken && heir.Name != name {
-			return refuse("the source %s now names that slot; if it is on another server, remove %s with a config that lacks %[1]s", heir.Name, name)
+			return refuse("the source %s now names the same slot or stream; if it is on another server, remove %s with a config that lacks %[1]s", heir.Name, name)
 		}
 		if source, err = c.Topology.Revive(name, definition, url); err != nil {
 			return fault.WithCure(err, "give its connection string with `millrace remove CONFIG "+name+" --url URL`")
@@ -200,12 +209,15 @@ func (c *Client) dropSlot(ctx context.Context, name, url string) error {
 	return c.records.Sources.Delete(ctx, name)
 }
 
-// forget deletes a task's records, so that a later task of that name starts clean.
-func (c *Client) forget(ctx context.Context, task string) error {
-	r := c.records
-	part, _, _ := strings.Cut(task, ".")
-	if _, present := c.Topology.Sink(part); !present {
-		if err := r.Pins.Delete(ctx, part); err != nil {
+// forget deletes the records of a leftover's task, so that a later task of that name
+// starts clean. One that has only outgrown the leftover keeps its pause and its resync.
+func (c *Client) forget(ctx context.Context, l Leftover) error {
+	r, task := c.records, l.Name
+	if !c.inUse(l) && slices.ContainsFunc(c.Topology.Tasks(), func(t config.Task) bool { return t.Name == task }) {
+		return nil
+	}
+	if _, present := c.Topology.Sink(l.Part); !present {
+		if err := r.Pins.Delete(ctx, l.Part); err != nil {
 			return err
 		}
 	}

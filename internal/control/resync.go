@@ -37,6 +37,11 @@ func (c *Client) Resync(ctx context.Context, scope Scope, restart bool) ([]strin
 	if err != nil {
 		return nil, err
 	}
+	for _, request := range requests {
+		if c.Topology.Reloader(request.Source) == "" {
+			return nil, refuse("%s cannot be loaded again, as it only receives events; have its producer send the rows again, or name another source", request.Source)
+		}
+	}
 	var asked []string
 	for _, request := range requests {
 		if err := c.Bus.RequestLoad(ctx, request); err != nil {
@@ -73,8 +78,13 @@ func (c *Client) restartSource(ctx context.Context, scope Scope) ([]string, erro
 	if _, err := c.Topology.NamedSource(scope.Source); err != nil {
 		return nil, Refusal{err}
 	}
-	err := c.records.Restarts.Put(ctx, scope.Source, Order{ID: stream.NewID()})
-	return []string{scope.Source + " will start afresh and load every table into every sink"}, err
+	if err := c.records.Restarts.Put(ctx, scope.Source, Order{ID: stream.NewID()}); err != nil {
+		return nil, err
+	}
+	if c.Topology.Reloader(scope.Source) == "" {
+		return []string{scope.Source + " will start afresh and read again all that its input still holds; sinks that append will have those events twice"}, nil
+	}
+	return []string{scope.Source + " will start afresh and load every table into every sink"}, nil
 }
 
 func (c *Client) rejoinSink(ctx context.Context, name string) ([]string, error) {
@@ -84,7 +94,9 @@ func (c *Client) rejoinSink(ctx context.Context, name string) ([]string, error) 
 	if err := c.unpinFromAbsentNode(ctx, name); err != nil {
 		return nil, err
 	}
-	err := c.Rejoin(ctx, name, Order{ID: stream.NewID()})
+	if err := c.Rejoin(ctx, name, Order{ID: stream.NewID()}); err != nil {
+		return nil, err
+	}
 	var lines []string
 	inputs := c.Topology.Inputs(name)
 	for _, input := range inputs {
@@ -95,7 +107,7 @@ func (c *Client) rejoinSink(ctx context.Context, name string) ([]string, error) 
 	if len(lines) < len(inputs) {
 		lines = append(lines, name+" will reload every table")
 	}
-	return lines, err
+	return lines, nil
 }
 
 // Rejoin orders each lane of a sink to forget its checkpoint.
@@ -127,6 +139,9 @@ func (c *Client) Requests(ctx context.Context, scope Scope) ([]stream.LoadReques
 		if err := patterns.UnmarshalText([]byte(text)); err != nil {
 			return nil, Refusal{err}
 		}
+	}
+	if len(patterns) == 0 && len(scope.Tables) > 0 {
+		return nil, refuse("a table's name is empty; name a table, or leave the option out to take all")
 	}
 	var requests []stream.LoadRequest
 	var known []change.Name

@@ -104,7 +104,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 			return err
 		})
 	}
-	return status, group.Wait()
+	err = group.Wait()
+	return status, err
 }
 
 func hasReader(infos []stream.Info, name, reader string) bool {

@@ -80,7 +80,7 @@ func (t *task) report() control.Report {
 	detached := t.pending().restart.Detached
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	report, cause := control.Report{Node: t.node, State: t.state, Tables: tables}, t.cause
+	report, cause := control.Report{Node: t.node, From: t.From, State: t.state, Tables: tables}, t.cause
 	if waiting != nil && t.state == control.Running {
 		report.State, cause = control.Waiting, waiting
 	}
