@@ -178,7 +178,7 @@ func TestARejectedLastEventEndsItsTransaction(t *testing.T) {
 	}{
 		{`"row":{"id":1},"more":true`, true},
 		{`"row":{"id":"two"},"more":true`, true},
-		{`"row":{"id":3},"mroe":true`, true},
+		{`"row":{"id":3},"continues":true`, true},
 		{`"row":{"id":"four"}`, false},
 	} {
 		must(js.Publish(t.Context(), "feed", []byte(`{"table":"bank.accounts","op":"insert",`+c.fields+`}`)))

@@ -1,0 +1,91 @@
+package intake
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/millrace/millrace/sources"
+)
+
+// cursor is an inlet's place, after a message.
+type cursor struct {
+	// Inlet tells which stream or file the rest is about.
+	Inlet string `json:"inlet,omitempty"`
+	// At is the message's sequence, or the offset past its line.
+	At int64 `json:"at,omitempty"`
+	// Proof recognises the message: its time, or the digest of its Length bytes.
+	Proof  uint64 `json:"proof,omitempty"`
+	Length int64  `json:"length,omitempty"`
+	Line   int64  `json:"line,omitempty"`
+}
+
+// message is one event as it arrived.
+type message struct {
+	text   string
+	cursor cursor
+	passed bool
+}
+
+func (m *message) place() string {
+	switch c := m.cursor; {
+	case c.Line > 0:
+		return fmt.Sprintf("%s line %d", c.Inlet, c.Line)
+	case c.At > 0:
+		return fmt.Sprintf("%s message %d", c.Inlet, c.At)
+	}
+	return "HTTP POST"
+}
+
+// delivery is messages that an inlet hands over together.
+type delivery struct {
+	messages []message
+	// caughtUp is true once the inlet has given all that it held at the start.
+	caughtUp bool
+	// answer, if not nil, has room for the receipt, which comes once all is stored.
+	answer chan<- Receipt
+}
+
+// Receipt is what became of the events of one request.
+type Receipt struct {
+	Stored     int       `json:"stored"`
+	Duplicates int       `json:"duplicates"`
+	Rejected   []Refusal `json:"rejected"`
+}
+
+// Refusal is an event that went to the rejects.
+type Refusal struct {
+	// Index counts the request's events from 0.
+	Index  int    `json:"index"`
+	Column string `json:"column,omitempty"`
+	Cause  string `json:"cause"`
+}
+
+func (r *Receipt) count() int { return r.Stored + r.Duplicates + len(r.Rejected) }
+
+// feed is an inlet's side of a run.
+type feed struct {
+	sources.Env
+	from cursor
+	// safe returns the cursor that can no longer be lost.
+	safe func() cursor
+	out  chan<- delivery
+}
+
+// follows reports whether the inlet goes on after it has caught up.
+func (f feed) follows() bool { return f.Until == sources.Stopped }
+
+func (f feed) deliver(ctx context.Context, d delivery) error {
+	select {
+	case f.out <- d:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// inlet is a way for events to arrive.
+type inlet interface {
+	// run delivers messages until ctx ends or, unless the feed follows, it has caught up.
+	run(context.Context, feed) error
+	check(context.Context) []error
+}
