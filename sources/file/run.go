@@ -189,6 +189,9 @@ func (w *view) Read(ctx context.Context, part chunk, out *snapshot.Rows) error {
 	return w.seen.readInto(ctx, part, out)
 }
 
+// Continues implements snapshot.Continuer, for all but the small parts of verbatim text.
+func (*view) Continues(part chunk) bool { return part.Length == 0 }
+
 func (w *view) Finished(job snapshot.Job, _ snapshot.Plan[chunk]) {
 	if forAll(job) {
 		w.finished(w.seen)

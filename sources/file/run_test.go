@@ -1,6 +1,7 @@
 package file_test
 
 import (
+	"compress/gzip"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -32,14 +33,39 @@ func TestSuite(t *testing.T) {
 	sourcetest.Run(t, func(t *testing.T, rows []sourcetest.Row) sourcetest.Subject {
 		content := files{}
 		for some := range slices.Chunk(rows, 400) {
-			lines := []string{"id,body"}
-			for _, row := range some {
-				lines = append(lines, fmt.Sprintf("%d,%s", row.ID, row.Body))
-			}
-			content[fmt.Sprintf("%d.csv", len(content))] = strings.Join(lines, "\n")
+			content[fmt.Sprintf("%d.csv", len(content))] = csvOf(some)
 		}
 		return sourcetest.Subject{Source: open(t, plain, write(t, t.TempDir(), content)), Table: table}
 	})
+}
+
+func TestSuiteOnWhatCannotBeDivided(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		config file.Config
+		encode func(string) string
+	}{
+		"compressed":             {file.Config{Table: "t", Compression: "gzip"}, func(text string) string { return packed(text, gzip.NewWriter) }},
+		"re-encoded and watched": {file.Config{Table: "t", Encoding: "windows-1252", Watch: true, Settle: time.Nanosecond}, func(text string) string { return text }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			sourcetest.RunUndivided(t, func(t *testing.T) sourcetest.Subject {
+				dir := t.TempDir()
+				return sourcetest.Subject{Source: open(t, c.config, dir), Table: table, Replace: func(t *testing.T, rows []sourcetest.Row) {
+					write(t, dir, files{"a.csv": c.encode(csvOf(rows))})
+				}}
+			})
+		})
+	}
+}
+
+func csvOf(rows []sourcetest.Row) string {
+	lines := []string{"id,body"}
+	for _, row := range rows {
+		lines = append(lines, fmt.Sprintf("%d,%s", row.ID, row.Body))
+	}
+	return strings.Join(lines, "\n")
 }
 
 // noise returns a CSV that overfills a small stream, and its rows.

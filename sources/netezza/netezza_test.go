@@ -80,6 +80,17 @@ func TestSuite(t *testing.T) {
 	})
 }
 
+func TestSuiteOnATableDistributedAtRandom(t *testing.T) {
+	t.Parallel()
+	sourcetest.RunUndivided(t, func(t *testing.T) sourcetest.Subject {
+		a := newAppliance(t, "CREATE TABLE t (id int, body varchar(2000))")
+		return sourcetest.Subject{Source: a.source(t, netezza.Config{TableName: "t"}), Table: change.Name{Schema: "public", Table: "t"},
+			Replace: func(t *testing.T, rows []sourcetest.Row) {
+				a.Exec(t, "TRUNCATE t", strings.ReplaceAll(strings.Join(sourcetest.Inserts(rows), ";"), "TABLE", "t"))
+			}}
+	})
+}
+
 func TestValuesAreExactAndWhole(t *testing.T) {
 	t.Parallel()
 	a := newAppliance(t, `CREATE TABLE "größe" (a numeric(38,10), b numeric(38), c time, d timestamp, e date, f bool, g real, h float8, i int8,

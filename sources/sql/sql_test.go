@@ -64,6 +64,14 @@ func (d database) source(t *testing.T, cfg sqlsource.Config) sources.Source {
 	return source
 }
 
+// insert adds the suite's rows to the table t.
+func (d database) insert(t *testing.T, rows []sourcetest.Row) {
+	t.Helper()
+	for _, insert := range sourcetest.Inserts(rows) {
+		d.exec(t, strings.Replace(insert, "TABLE", "t", 1))
+	}
+}
+
 // preview returns the rows in the order read.
 func preview(t *testing.T, source sources.Source) (lines []string) {
 	t.Helper()
@@ -96,10 +104,34 @@ func TestSuite(t *testing.T) {
 			sourcetest.Run(t, func(t *testing.T, rows []sourcetest.Row) sourcetest.Subject {
 				db := open(t)
 				db.exec(t, "CREATE TABLE t (id int NOT NULL PRIMARY KEY, body varchar(2000))")
-				for _, insert := range sourcetest.Inserts(rows) {
-					db.exec(t, strings.Replace(insert, "TABLE", "t", 1))
-				}
+				db.insert(t, rows)
 				return sourcetest.Subject{Source: db.source(t, sqlsource.Config{Table: "t", ParallelCopies: 2, ChunkRows: 400}), Table: db.name("t")}
+			})
+		})
+	}
+}
+
+func TestSuiteOnWhatCannotBeDivided(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		open func(*testing.T) database
+		cfg  sqlsource.Config
+	}{
+		"a keyless table": {onMariaDB, sqlsource.Config{Table: "t"}},
+		"a view":          {onPostgres, sqlsource.Config{Table: "v"}},
+		"a query":         {onDouble(tsql.SQLServer), sqlsource.Config{Schema: "dbo", Table: "q", Query: "SELECT id, body FROM t"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			sourcetest.RunUndivided(t, func(t *testing.T) sourcetest.Subject {
+				db := c.open(t)
+				if db.exec(t, "CREATE TABLE t (id int, body varchar(2000))"); c.cfg.Table == "v" {
+					db.exec(t, "CREATE VIEW v AS SELECT * FROM t")
+				}
+				return sourcetest.Subject{Source: db.source(t, c.cfg), Table: db.name(c.cfg.Table), Replace: func(t *testing.T, rows []sourcetest.Row) {
+					db.exec(t, "TRUNCATE TABLE t")
+					db.insert(t, rows)
+				}}
 			})
 		})
 	}

@@ -21,9 +21,11 @@ type running struct {
 	Done []byte `json:"done"`
 	// Attempts is the last number given to an attempt at a chunk.
 	Attempts uint32 `json:"attempts,omitempty"`
-	// Void lists the attempts that have not finished. Those that a crash cut off stay.
+	// Void lists the attempts that have not finished. Those that a crash cut off stay, unless they are continued.
 	Void []uint32 `json:"void,omitempty"`
-	Rows int64    `json:"rows,omitempty"`
+	// Sent says how far each unfinished chunk of a Continuer has come.
+	Sent map[int]prefix `json:"sent,omitempty"`
+	Rows int64          `json:"rows,omitempty"`
 
 	left int // chunks not done
 }
@@ -63,8 +65,8 @@ func (l *Loader[C]) Run(ctx context.Context, snap Snapshot[C], catchUp func(cont
 func (l *Loader[C]) resume(ctx context.Context, snap Snapshot[C], logged bool) error {
 	a := &l.agenda.Value
 	for _, r := range slices.Clone(a.Running) {
-		// A comparison is only true of a single snapshot, and with no chunk done there is nothing to keep.
-		resumable := r.Load.Purpose == change.Fill && (!logged || slices.ContainsFunc(r.Done, func(bits byte) bool { return bits != 0 }))
+		// A comparison is only true of a single snapshot, and with no chunk done or to continue there is nothing to keep.
+		resumable := r.Load.Purpose == change.Fill && (!logged || len(r.Sent) > 0 || slices.ContainsFunc(r.Done, func(bits byte) bool { return bits != 0 }))
 		if resumable {
 			var err error
 			if resumable, err = snap.Resumable(ctx, r.Job, l.plans.Value[r.Load.ID]); err != nil {
@@ -218,7 +220,9 @@ func (p *pass[C]) startChunks(ctx context.Context, r *running) error {
 				todo = append(todo, chunk)
 			}
 		}
-		r.left = len(todo)
+		if r.left = len(todo); r.Sent == nil {
+			r.Sent = map[int]prefix{}
+		}
 		p.tally.Loading(r.Table.String(), r.Rows, plan.EstimatedRows)
 		return p.endIfDone(ctx, r, plan)
 	})
@@ -239,40 +243,6 @@ func (p *pass[C]) startChunks(ctx context.Context, r *running) error {
 		})
 	}
 	return nil
-}
-
-func (p *pass[C]) read(ctx context.Context, r *running, plan Plan[C], chunk int) error {
-	var attempt uint32 // given with the first rows
-	out := NewRows(plan.Table, r.Origin, func(batch *change.Batch) error {
-		return p.locked(func() error {
-			if attempt == 0 {
-				r.Attempts++
-				attempt, r.Void = r.Attempts, append(r.Void, r.Attempts)
-			}
-			batch.Load, batch.Chunk = &r.Load, attempt
-			r.Rows += int64(batch.Len())
-			p.agenda.Touch()
-			p.tally.Loading(r.Table.String(), r.Rows, plan.EstimatedRows)
-			return p.journal.Add(ctx, batch)
-		})
-	})
-	out.Load = r.Load
-	if err := p.snap.Read(ctx, plan.Chunks[chunk], out); err != nil {
-		return err
-	}
-	if err := out.Flush(); err != nil {
-		return err
-	}
-	return p.locked(func() error {
-		r.Void = slices.DeleteFunc(r.Void, func(a uint32) bool { return a == attempt })
-		r.Done[chunk/8] |= 1 << (chunk % 8)
-		r.left--
-		p.agenda.Touch()
-		if r.left > 0 {
-			return p.journal.Flush(ctx)
-		}
-		return p.endIfDone(ctx, r, plan)
-	})
 }
 
 func (p *pass[C]) endIfDone(ctx context.Context, r *running, plan Plan[C]) error {

@@ -56,6 +56,14 @@ type Snapshot[C any] interface {
 	Read(ctx context.Context, chunk C, out *Rows) error
 }
 
+// Continuer is a Snapshot with chunks that may be of any size, such as a whole view or a compressed file.
+// Such a chunk resumes at the row where it stopped: it is read again, and the rows that were sent are
+// passed over if their digest is as it was. If not, they are void and the chunk is read once more.
+type Continuer[C any] interface {
+	// Continues is true of those chunks. Their Read wraps any error of its Rows, and may be called again after one.
+	Continues(chunk C) bool
+}
+
 // Finisher is a Snapshot that keeps state of its own about finished loads.
 type Finisher[C any] interface {
 	// Finished is called as a load ends. What it sets in the journal is stored

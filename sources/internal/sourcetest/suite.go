@@ -23,12 +23,14 @@ type Row struct {
 
 // Subject is a source under test, with one table.
 type Subject struct {
-	// Source is named Name, and loads the table in ten chunks or more.
+	// Source is named Name. For Run, it loads the table in ten chunks or more.
 	Source sources.Source
 	Table  change.Name
 	// Commit, for a source with a log, runs the statements in one transaction. They
 	// are plain SQL, with TABLE in place of the table's name.
 	Commit func(t *testing.T, statements []string)
+	// Replace, for RunUndivided, makes the table give just these rows, in this order.
+	Replace func(t *testing.T, rows []Row)
 }
 
 // Inserts returns statements, as Subject.Commit takes them, that insert the rows.
@@ -122,6 +124,46 @@ func Run(t *testing.T, open func(t *testing.T, rows []Row) Subject) {
 			}
 		}
 	})
+}
+
+// RunUndivided runs the suite for a table that can only be read from its start to its end, such as
+// a view or a compressed file. open returns a fresh source, whose rows Subject.Replace sets.
+func RunUndivided(t *testing.T, open func(t *testing.T) Subject) {
+	const count = 8000 // too many for a small stream, so that no run ends before it is killed
+	for name, c := range map[string]struct {
+		meanwhile func(rows []Row) []Row
+		resumes   bool
+	}{
+		"the same rows": {nil, true},
+		"another order": {func(rows []Row) []Row { slices.Reverse(rows); return rows }, false},
+		"a changed row": {func(rows []Row) []Row { rows[2].Body = "changed"; return rows }, false},
+	} {
+		t.Run("a killed load meets "+name, func(t *testing.T) {
+			t.Parallel()
+			rows := newModel(count).rows()
+			rows[1], rows[count-1] = rows[0], rows[0] // duplicates count
+			s, rig := open(t), NewRig(t, SmallStream)
+			s.Replace(t, rows)
+			run := rig.Start(s.Source, sources.Drained)
+			run.Await("a part was loaded", func() bool { return rig.LoadRows > 2 })
+			if run.Kill(); len(rig.Ended()) > 0 {
+				t.Fatal("the kill came after the load")
+			}
+			if c.meanwhile != nil {
+				rows = c.meanwhile(rows)
+				s.Replace(t, rows)
+			}
+			rig.Drain(s.Source)
+			var want []string
+			for _, row := range rows {
+				want = append(want, fmt.Sprintf("%d|%s", row.ID, row.Body))
+			}
+			Equal(t, rig.Rows(s.Table), slices.Sorted(slices.Values(want)))
+			if c.resumes && rig.LoadRows != count {
+				t.Errorf("%d rows were sent for %d: the load did not go on where it stopped", rig.LoadRows, count)
+			}
+		})
+	}
 }
 
 // newCells returns the body that each insert and update of the log sets.

@@ -131,6 +131,9 @@ func (r *round) Resumable(ctx context.Context, job snapshot.Job, plan snapshot.P
 	return contents == first.Contents, err
 }
 
+// Continues implements snapshot.Continuer. Even a range of keys may hold most of a table.
+func (*round) Continues(chunk) bool { return true }
+
 // Finished implements snapshot.Finisher.
 func (r *round) Finished(job snapshot.Job, _ snapshot.Plan[chunk]) { r.shared.leave(job.Table) }
 

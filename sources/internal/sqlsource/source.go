@@ -93,7 +93,7 @@ func (s *Source) check(ctx context.Context, session sqlread.Session, f *feed) (p
 	}
 	if s.cfg.partition() == "" && !f.enforced && !f.Placed && f.looseKey() == "" && f.EstimatedRows > 10*s.cfg.ChunkRows {
 		problems = append(problems, fault.Warning(fault.New("set partition_column to a column of whole numbers that do not change",
-			"about %d rows are read by one query, which starts over if it is interrupted", f.EstimatedRows)))
+			"about %d rows are read by one query, which after an interruption starts over unless they come in the same order", f.EstimatedRows)))
 	}
 	return problems
 }

@@ -33,6 +33,9 @@ func Connect(ctx context.Context, config *pgx.ConnConfig) (*Session, error) {
 	if err != nil {
 		return nil, postgres.Classify(err)
 	}
+	// Or else the scan of a large table starts where the last one stopped, and an interrupted chunk never
+	// meets its rows in the same order. A server that lacks the setting is read all the same.
+	_, _ = conn.Exec(ctx, "SET synchronize_seqscans = off")
 	return &Session{conn, map[typeID]pgtext.Type{}}, nil
 }
 
