@@ -33,6 +33,7 @@ type input struct {
 	after int64
 
 	// The survey sets the rest.
+	options scan.Options // that gave the layout
 	layout  *scan.Layout // of text
 	columns []string     // of Parquet, as the table spells them
 	// verbatim is true if the text is the file's last bytes, from skew on, so that it can be read from any offset.

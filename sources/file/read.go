@@ -37,7 +37,7 @@ func (v *survey) read(ctx context.Context, part chunk, to receiver) error {
 		}
 	default:
 		err = in.withText(ctx, v.syntax.encoding, func(text io.Reader, _ bool) error {
-			_, blocks, err := scan.Open(text, v.optionsFor(in))
+			_, blocks, err := scan.Open(text, in.options)
 			if err != nil {
 				return err
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -17,7 +18,8 @@ import (
 
 func (v *survey) lookAtText(ctx context.Context, in *input) error {
 	return in.withText(ctx, v.syntax.encoding, func(text io.Reader, verbatim bool) error {
-		layout, blocks, err := scan.Open(text, v.optionsFor(in))
+		in.options = v.optionsFor(in)
+		layout, blocks, err := scan.Open(text, in.options)
 		if err != nil {
 			return err
 		}
@@ -50,11 +52,14 @@ func (v *survey) lookAtText(ctx context.Context, in *input) error {
 
 var totals = regexp.MustCompile(`(?i)^\W*((grand |sub)?totals?|sum)\b`)
 
-func (s *Source) optionsFor(in *input) scan.Options {
-	options := s.syntax.options
+func (v *survey) optionsFor(in *input) scan.Options {
+	options := v.syntax.options
 	options.JSON, options.Usual, options.Columns = in.format == formatJSONL, ",", slices.Clone(options.Columns)
 	if in.format == formatTSV {
 		options.Usual = "\t"
+	}
+	if len(options.Columns) == 0 { // or else the table's names are not the file's
+		options.Known = slices.Concat(v.names.List, v.config.KeyColumns, slices.Collect(maps.Keys(v.config.Types)))
 	}
 	return options
 }

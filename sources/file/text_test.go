@@ -196,11 +196,10 @@ func TestInferenceChangesNoValue(t *testing.T) {
 
 func TestWarningsNameTheLikelyCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"Details,Values\nsku,qty\na,1\nb,2\n": `line 2: "qty" ... set skip_lines`,
-		"Customers\n\nname\nAnn\nBob\n":       "line 3 ... may be the header ... skip_lines to 2",
-		"Customers,\nname,city\nAnn,Rome\n":   "line 2 ... may be the header ... skip_lines to 1",
-		"sku,qty\na,1\nb,n/a\nc,2\n":          `line 3: "n/a" ... to fix: correct the value`,
-		"id,ship_on\n45335,45323\n":           `"45323" in column "ship_on" may be a spreadsheet's serial date`,
+		"sku,mass\ncode,kg\na,1\nb,2\n":                                 `line 2: "kg" ... set skip_lines`,
+		"Who,Where,\nname,city,land\nAnn,Rome,Italy\nBob,Oslo,Norway\n": "line 2 ... may be the header ... skip_lines to 1",
+		"sku,qty\na,1\nb,n/a\nc,2\n":                                    `line 3: "n/a" ... to fix: correct the value`,
+		"id,ship_on\n45335,45323\n":                                     `"45323" in column "ship_on" may be a spreadsheet's serial date`,
 	} {
 		warnings := open(t, file.Config{}, write(t, t.TempDir(), files{"a.csv": text}), "a.csv").Check(t.Context())
 		if len(warnings) != 1 {
@@ -208,6 +207,72 @@ func TestWarningsNameTheLikelyCause(t *testing.T) {
 		}
 		expect(t, "error: "+warnings[0].Error(), "error: "+want)
 	}
+}
+
+func TestATitleAboveFewColumnsIsPassedOverOrRefused(t *testing.T) {
+	const ids, names, prices, cities = "id\n1\n2\n", "name\nAnn\nBob\n", "Item,Price\npen,1.5\nink,2\n", "Name;City\nAnn;Rome\nBob;Oslo\n"
+	for _, c := range []struct {
+		title, table string
+		ambiguous    bool
+	}{
+		{"Orders\n\n", ids, false},
+		{"Orders, by day\n\n", ids, false},
+		{"Orders; 2024\n\n", ids, false},
+		{"Orders\nExported: 2024-03-01\n\n", ids, false},
+		{"\n\"Orders\"\r\n\r\n", "Day\n2024-01-31\n2024-02-01\n", false},
+		{"# Exported: 2024-03-01\n# By: Ann\n", names, false},
+		{"Prices\n", prices, false},
+		{"Prices,\n", prices, false},
+		{"Prices, by item\n\n", prices, false},
+		{"Exported:,2024-03-01\n\n", prices, false},
+		{"Customers\n\n", cities, false},
+		{"Orders\n", ids, true},
+		{"orders\n", "ID\n1\nn/a\n2\nTotal\n", true},
+		{"Orders\nExported: 2024-03-01\n", ids, true},
+		{"Customers\n", names, true},
+		{"Customers\n\n", "Name\nAnn\nBob\n", true},
+		{"Details,Values\n", prices, true},
+		{"Prices, by item\n", prices, true},
+		{"Customers;\n", cities, true},
+		{"Customers\n", cities, true},
+		{"Customers\nAll regions\n", cities, true},
+		{"Customers, by city\n\n", "Name,City\nAnn,Rome\nBob,Oslo\n", true},
+		{"Customers\n", "Name\tCity\tLand\nAnn\tRome\tItaly\n", true},
+	} {
+		t.Run(c.title, func(t *testing.T) {
+			want, got := read(t, "a.csv", c.table, file.Config{}), read(t, "a.csv", c.title+c.table, file.Config{})
+			if lines := strings.Count(c.title, "\n"); c.ambiguous {
+				expect(t, got, fmt.Sprintf("error: a.csv: line 1 ... or a title ... on line %d ... skip_lines to %d if it is a title, or to 0", lines+1, lines))
+				got = read(t, "a.csv", c.title+c.table, file.Config{SkipLines: &lines})
+			}
+			if expect(t, got, want); strings.HasPrefix(want, "error") {
+				t.Error(want)
+			}
+		})
+	}
+}
+
+func TestAHeaderAboveOddRowsIsNoTitle(t *testing.T) {
+	for _, text := range []string{
+		"Amount\nn/a\n1\n2\n", "Zip\nSW1A 1AA\n10001\n10002\n", "Code\nopen\n1\nopen\n2\n", "Code\nA\nB\n1\n2\n", "Size\nS\n38\nM\n40\n",
+		"Name\nAnn\nBob\n", "Name\nAnn\n\nBob\nCid\n", "name\n\nAnn\nBob\n", "Name\n\nAnn\n\nBob\n\nCid\n", "Id\n\n1\n2\n", "Colour\nred\ngreen\nblue\n",
+		"# of items\nfew\nmany\n", "What did you think?\nFine\nToo long\n", "genres\nAction|Comedy\nCrime|Drama\n", "Mails\na@x;b@x\nc@x;d@x\n",
+		"Name,City\n\nAnn,Rome\nBob,Oslo\n", "name,score\nAnn,absent\nBob,3\n", "Key,Value\nname,Ann\ncity,Rome\nage,31\n", ",Name\na,Ann\nb,Bob\n",
+		"Name,Age\nAnn,\nBob,31\nCid,32\n", "Name\n\"\"\nAnn\n", "Setting,Value\nmodel,small\nepochs,10\nrate,0.1\n",
+	} {
+		want := read(t, "a.csv", text, file.Config{SkipLines: new(0)})
+		if expect(t, read(t, "a.csv", text, file.Config{}), want); strings.HasPrefix(want, "error") {
+			t.Error(want)
+		}
+	}
+}
+
+func TestKnownNamesTellAHeaderFromATitle(t *testing.T) {
+	const text = "Code\nopen\n1\n"
+	expect(t, read(t, "a.csv", text, file.Config{Types: map[string]string{"code": "string"}}), "Code string\nopen\n1")
+	expect(t, read(t, "a.csv", text, file.Config{KeyColumns: []string{"open"}}), "open int64\n1")
+	dir := write(t, t.TempDir(), files{"a.csv": "Code\nx\n", "b.csv": text, "c.csv.gz": packed("Codes\nCode\ny\n", gzip.NewWriter)})
+	expect(t, preview(t.Context(), open(t, file.Config{}, dir)), "Code string\nx\nopen\n1\ny")
 }
 
 func TestOptionsAndRefusals(t *testing.T) {

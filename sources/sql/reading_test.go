@@ -193,14 +193,15 @@ func TestACursorCountsRowsWithNoKey(t *testing.T) {
 
 func TestAKilledPollOfTiesSendsEachRowOnce(t *testing.T) {
 	t.Parallel()
-	db, rig := onPostgres(t), sourcetest.NewRig(t, sourcetest.SmallStream)
+	// The stream holds only a part of the poll's first batch, so the kill comes inside it.
+	db, rig := onPostgres(t), sourcetest.NewRig(t, stream.FrameSize/4)
 	db.exec(t, "CREATE TABLE t (day date, body text)")
 	source := db.source(t, sqlsource.Config{Table: "t", CursorColumn: "day"})
 	rig.Drain(source)
-	const count = 6000
+	const count = 2000
 	db.exec(t, fmt.Sprintf("INSERT INTO t SELECT '2020-01-01', encode(sha512(int4send(n)) || sha512(int4send(-n)) || sha512(int8send(n)), 'hex') FROM generate_series(1, %d) n", count))
 	run := rig.Start(source, sources.Drained)
-	run.Await("a part came", func() bool { return len(rig.Events) > 3 })
+	run.Await("a part came", func() bool { return len(rig.Rows(db.name("t"))) > 0 })
 	if run.Kill(); len(rig.Rows(db.name("t"))) == count {
 		t.Fatal("the kill came after the poll")
 	}

@@ -28,6 +28,8 @@ type Options struct {
 	SkipLines        *int
 	// Columns replaces the header's names.
 	Columns []string
+	// Known are names that the table is known to have, which tell a header from a title.
+	Known []string `json:"-"`
 	// Nulls are the fields that mean NULL: bare ones, and with QuotedNull quoted ones too.
 	Nulls            []string
 	QuotedNull       bool
@@ -155,8 +157,10 @@ func (l *Layout) bestSample(blocks *Blocks) []record {
 		trial := *l
 		trial.Delimiter = delimiter
 		sample := trial.spacedSample(blocks)
-		if _, count := usualWidth(sample); count > most && len(sample[trial.headerAt(sample)].fields) > 1 {
-			best, most = trial, count
+		if _, count := usualWidth(sample); count > most {
+			if at, _ := trial.headerAt(sample); len(sample[at].fields) > 1 {
+				best, most = trial, count
+			}
 		}
 	}
 	*l = best
@@ -170,7 +174,8 @@ func (l *Layout) spacedSample(blocks *Blocks) []record {
 	if len(sample) == 0 || l.Header != nil && !*l.Header {
 		return sample
 	}
-	header := sample[l.headerAt(sample)].fields
+	at, _ := l.headerAt(sample)
+	header := sample[at].fields
 	l.spaced = len(header) > 1 && !slices.ContainsFunc(header[1:], func(f cell.Field) bool {
 		return f.Class == cell.Quoted || !bytes.HasPrefix(f.Text, []byte(" "))
 	})
@@ -178,50 +183,6 @@ func (l *Layout) spacedSample(blocks *Blocks) []record {
 		return l.sample(blocks)
 	}
 	return sample
-}
-
-func hasValue(r record) bool {
-	return slices.ContainsFunc(r.fields, func(f cell.Field) bool { return cell.IsValue(f.Text) })
-}
-
-// headerAt returns the index of the header. It passes over a title only on good
-// evidence, since a wrong guess would take a row of data for the header.
-func (l *Layout) headerAt(sample []record) int {
-	if l.SkipLines != nil || l.Header != nil && !*l.Header {
-		return 0
-	}
-	width, _ := usualWidth(sample)
-	used := 0 // the columns before any that are empty throughout
-	for _, r := range sample {
-		if len(r.fields) == width {
-			used = max(used, len(withoutEmptyEnd(r.fields)))
-		}
-	}
-	sparse, remarks := true, true // all earlier records are spreadsheet rows with few cells, or start with "# "
-	for i, r := range sample {
-		count := filled(r.fields)
-		if count < used {
-			if 2*count > used && len(r.fields) == width {
-				return 0
-			}
-			sparse, remarks = sparse && len(r.fields) == width, remarks && bytes.HasPrefix(r.raw, []byte("# "))
-			continue
-		}
-		if i > 0 && count == used && !hasValue(r) && (r.afterBlank || remarks || sparse && used > 2 || i+1 < len(sample) && hasValue(sample[i+1])) {
-			return i
-		}
-		break
-	}
-	return 0
-}
-
-// mayBeTitle reports evidence that is too weak for headerAt: the next row is all names,
-// and it has more of them than the first, or it alone follows a blank row.
-func mayBeTitle(first record, rows []record) bool {
-	if len(rows) < 2 || hasValue(rows[0]) || filled(rows[0].fields) != len(first.fields) {
-		return false
-	}
-	return len(withoutEmptyEnd(first.fields)) < len(first.fields) || rows[0].afterBlank && !rows[1].afterBlank
 }
 
 func withoutEmptyEnd(fields []cell.Field) []cell.Field {
@@ -235,7 +196,10 @@ var year = regexp.MustCompile(`^\s*(19|20)\d\d\s*$`)
 
 // findHeader names the columns, and returns the offset of the first row.
 func (l *Layout) findHeader(sample []record) (start int, err error) {
-	at := l.headerAt(sample)
+	at, sure := l.headerAt(sample)
+	if !sure {
+		return 0, errAmbiguous(sample[0], sample[at])
+	}
 	if at > 0 {
 		l.Title = fmt.Sprintf("%.60s", sample[0].raw)
 	}
@@ -306,7 +270,7 @@ func (l *Layout) checkFirst(first record, isHeader bool) error {
 
 // findPadding returns the number of columns, and of the empty fields that end most rows.
 func findPadding(header record, rows []record) (width, padding int) {
-	named := max(len(withoutEmptyEnd(header.fields)), 1)
+	named := max(header.width(), 1)
 	usual, count := usualWidth(rows)
 	if len(rows) == 0 {
 		return named, 0
