@@ -216,7 +216,10 @@ func TestATitleAboveFewColumnsIsPassedOverOrRefused(t *testing.T) {
 		ambiguous    bool
 	}{
 		{"Orders\n\n", ids, false},
+		{"Orders\n\"\"\n", ids, false},
+		{"Customers\n\"\"\n", names, false},
 		{"Orders, by day\n\n", ids, false},
+		{"Заказы\n\n", "номер\n1\n2\n", false},
 		{"Orders; 2024\n\n", ids, false},
 		{"Orders\nExported: 2024-03-01\n\n", ids, false},
 		{"\n\"Orders\"\r\n\r\n", "Day\n2024-01-31\n2024-02-01\n", false},
@@ -258,7 +261,7 @@ func TestAHeaderAboveOddRowsIsNoTitle(t *testing.T) {
 		"Name\nAnn\nBob\n", "Name\nAnn\n\nBob\nCid\n", "name\n\nAnn\nBob\n", "Name\n\nAnn\n\nBob\n\nCid\n", "Id\n\n1\n2\n", "Colour\nred\ngreen\nblue\n",
 		"# of items\nfew\nmany\n", "What did you think?\nFine\nToo long\n", "genres\nAction|Comedy\nCrime|Drama\n", "Mails\na@x;b@x\nc@x;d@x\n",
 		"Name,City\n\nAnn,Rome\nBob,Oslo\n", "name,score\nAnn,absent\nBob,3\n", "Key,Value\nname,Ann\ncity,Rome\nage,31\n", ",Name\na,Ann\nb,Bob\n",
-		"Name,Age\nAnn,\nBob,31\nCid,32\n", "Name\n\"\"\nAnn\n", "Setting,Value\nmodel,small\nepochs,10\nrate,0.1\n",
+		"Name,Age\nAnn,\nBob,31\nCid,32\n", "Name\n\"\"\nAnn\n", "\"\"\nAnn\nBob\n", "Setting,Value\nmodel,small\nepochs,10\nrate,0.1\n",
 	} {
 		want := read(t, "a.csv", text, file.Config{SkipLines: new(0)})
 		if expect(t, read(t, "a.csv", text, file.Config{}), want); strings.HasPrefix(want, "error") {

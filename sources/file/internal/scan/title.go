@@ -20,7 +20,20 @@ func (l *Layout) headerAt(sample []record) (at int, sure bool) {
 	if at := headerByWidth(sample); at > 0 {
 		return at, true
 	}
-	return l.headerByContent(sample)
+	header, sure := l.headerByContent(withoutEmptyStrings(sample))
+	return slices.IndexFunc(sample, func(r record) bool { return r.line == header.line }), sure
+}
+
+// withoutEmptyStrings takes a line of just "" for a blank row, which is how a sheet of one column saves one.
+func withoutEmptyStrings(sample []record) []record {
+	kept := []record{sample[0]}
+	for i, r := range sample[1:] {
+		if r.width() > 0 {
+			r.afterBlank = r.afterBlank || i > 0 && sample[i].width() == 0
+			kept = append(kept, r)
+		}
+	}
+	return kept
 }
 
 func errAmbiguous(first, rival record) error {
@@ -61,7 +74,7 @@ const titleLines = 10
 
 // headerByContent is for where width tells too little: a title fills a table of one column, and half of two.
 // It takes two signs to pass over lines, and one to doubt the first.
-func (l *Layout) headerByContent(sample []record) (at int, sure bool) {
+func (l *Layout) headerByContent(sample []record) (header record, sure bool) {
 	first := sample[0]
 	for i := 1; i <= titleLines && i+1 < len(sample); i++ {
 		above, r, rows := sample[:i], sample[i], sample[i+1:]
@@ -73,35 +86,35 @@ func (l *Layout) headerByContent(sample []record) (at int, sure bool) {
 		}
 		if known := l.knows(r); known != l.knows(first) {
 			if known {
-				return i, true
+				return r, true
 			}
 			continue
 		}
 		typed := l.overValues(r, rows)
 		setOff := r.afterBlank && !slices.ContainsFunc(rows, func(row record) bool { return row.afterBlank })
 		worded := readsAsTitle(above, r)
-		onlyLowerCase := r.inLowerCase() && !first.inLowerCase() && len(rows) > 1 && !slices.ContainsFunc(rows, record.inLowerCase)
+		onlyLowerCase := width == 1 && r.inLowerCase() && !first.inLowerCase() && len(rows) > 1 && !slices.ContainsFunc(rows, record.inLowerCase)
 		switch {
-		case areRemarks(above), typed && setOff && (i == 1 || worded):
-			return i, true
+		case areRemarks(above), setOff && (typed || onlyLowerCase) && (i == 1 || worded):
+			return r, true
 		case first.inLowerCase() && (first.width() > 1 || !typed && !r.inLowerCase()):
 			// Columns are named so, and titles are not.
 		case strings.EqualFold(first.text(1), "value"):
 			// A list of keys and values may have a word above numbers.
 		case narrower, setOff && worded:
-			return i, false
+			return r, false
 		case i > 1 && !worded:
-		case typed, width == 1 && (setOff || onlyLowerCase):
-			return i, false
+		case typed, onlyLowerCase, width == 1 && setOff:
+			return r, false
 		}
 	}
-	return 0, true
+	return first, true
 }
 
 var (
 	nameLike  = regexp.MustCompile(`^[\pL_][^@:]{0,63}$`)
 	codeLike  = regexp.MustCompile(`^\P{Ll}*\d\P{Ll}*$`)
-	noValue   = regexp.MustCompile(`(?i)^(\W*|#?n[/.]?a\.?|null|none|nil|nan|unknown|missing|undefined|tbd)$`)
+	noValue   = regexp.MustCompile(`(?i)^([^\pL\d]*|#?n[/.]?a\.?|null|none|nil|nan|unknown|missing|undefined|tbd)$`)
 	lowerCase = regexp.MustCompile(`^[\p{Ll}_][\p{Ll}\d_]*$`)
 	label     = regexp.MustCompile(`^(# |[\pL ]+:(\s|$))`)
 )
@@ -146,7 +159,7 @@ func (l *Layout) mayName(r record, rows []record) bool {
 			return false
 		}
 	}
-	return r.width() > 0 && r.flaw == nil && !hasValue(r)
+	return r.flaw == nil && !hasValue(r)
 }
 
 // overValues reports whether one of r's cells has only numbers, dates and the like under it.
