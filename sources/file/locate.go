@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/millrace/millrace/internal/objectstore"
 )
@@ -141,33 +140,4 @@ func byExtension(name string) (stem string, format Format, compression Compressi
 		name = strings.TrimSuffix(name, path.Ext(name))
 	}
 	return cmp.Or(strings.TrimSuffix(name, path.Ext(name)), name), formats[strings.ToLower(path.Ext(name))], compression
-}
-
-// stillness tells which files have stopped growing.
-type stillness struct {
-	settle time.Duration
-	seen   map[string]sighting
-}
-
-type sighting struct {
-	version string
-	since   time.Time
-}
-
-// split goes by a file's own time, or by how long it was seen unchanged if that clock is ahead.
-func (s *stillness) split(files []objectstore.Object) (settled, growing []objectstore.Object) {
-	seen := make(map[string]sighting, len(files))
-	for _, f := range files {
-		last := s.seen[f.Name]
-		if last.version != f.Version || last.since.IsZero() {
-			last = sighting{f.Version, time.Now()}
-		}
-		if seen[f.Name] = last; time.Since(last.since) >= s.settle || time.Since(f.Modified) >= s.settle {
-			settled = append(settled, f)
-		} else {
-			growing = append(growing, f)
-		}
-	}
-	s.seen = seen
-	return settled, growing
 }

@@ -80,3 +80,16 @@ func (c catalog) match(p pattern.Table) ([]change.Name, error) {
 	}
 	return nil, fault.New("correct tables, or grant the user SELECT on them", "no table matches %s", p)
 }
+
+// ParseName reads TABLE, SCHEMA.TABLE or DATABASE.SCHEMA.TABLE, with or without quotes.
+func ParseName(text string) (name change.Name, ok bool) {
+	parts, err := pattern.Split(text)
+	if err != nil || len(parts) == 0 {
+		return name, false
+	}
+	name.Table, ok = parts[len(parts)-1].Literal()
+	if ok && len(parts) > 1 {
+		name.Schema, ok = parts[len(parts)-2].Literal()
+	}
+	return name, ok
+}

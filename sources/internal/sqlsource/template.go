@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/pattern"
 	"github.com/millrace/millrace/internal/setting"
 	"github.com/millrace/millrace/stream/change"
 )
@@ -94,19 +93,6 @@ func (t template) table() (change.Name, bool) {
 		text = table
 	}
 	return ParseName(text)
-}
-
-// ParseName reads TABLE, SCHEMA.TABLE or DATABASE.SCHEMA.TABLE, with or without quotes.
-func ParseName(text string) (name change.Name, ok bool) {
-	parts, err := pattern.Split(text)
-	if err != nil || len(parts) == 0 {
-		return name, false
-	}
-	name.Table, ok = parts[len(parts)-1].Literal()
-	if ok && len(parts) > 1 {
-		name.Schema, ok = parts[len(parts)-2].Literal()
-	}
-	return name, ok
 }
 
 // validateHooks refuses the queries whose chunks would repeat rows or miss some.

@@ -1,0 +1,74 @@
+package file
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/sources/internal/snapshot"
+	"github.com/millrace/millrace/stream/change"
+)
+
+// view is the files as one round of loads sees them. It implements snapshot.Snapshot.
+type view struct {
+	*run
+	origin change.Origin
+	look   func(context.Context) (*survey, error)
+	seen   *survey
+	// finished is called as a load for all sinks ends.
+	finished func(*survey)
+}
+
+func (w *view) Origin() change.Origin { return w.origin }
+
+func (w *view) surveyed(ctx context.Context) (err error) {
+	if w.seen == nil {
+		w.seen, err = w.look(ctx)
+	}
+	return err
+}
+
+func (w *view) Plan(ctx context.Context, job snapshot.Job) (plan snapshot.Plan[chunk], err error) {
+	switch {
+	case job.Table != w.tableName:
+		return plan, snapshot.ErrGone
+	case job.Load.Range != nil:
+		return plan, fault.New("ask for the whole table", "files cannot be read by a range of keys")
+	}
+	if err := w.surveyed(ctx); err != nil {
+		return plan, err
+	}
+	if w.seen.table == nil {
+		return plan, fmt.Errorf("%w: %s has no file with content, so the target stays as it is", snapshot.ErrGone, w.where)
+	}
+	if forAll(job) && !w.seen.reloaded {
+		err = w.seen.report(ctx, w.env, w.origin)
+	}
+	return snapshot.Plan[chunk]{Table: w.seen.table, Chunks: w.seen.chunks, EstimatedRows: w.seen.rows}, err
+}
+
+// Resumable is true if the same files, read in the same way, are still all that match.
+func (w *view) Resumable(ctx context.Context, _ snapshot.Job, plan snapshot.Plan[chunk]) (bool, error) {
+	if err := w.surveyed(ctx); err != nil {
+		return false, err
+	}
+	return plan.Table.Equal(w.seen.table) && slices.Equal(plan.Chunks, w.seen.chunks), nil
+}
+
+func (w *view) Read(ctx context.Context, part chunk, out *snapshot.Rows) error {
+	return w.seen.readInto(ctx, part, out)
+}
+
+// Continues implements snapshot.Continuer, for all but the small parts of verbatim text.
+func (*view) Continues(part chunk) bool { return part.Length == 0 }
+
+func (w *view) Finished(job snapshot.Job, _ snapshot.Plan[chunk]) {
+	if forAll(job) {
+		w.finished(w.seen)
+	}
+}
+
+func forAll(job snapshot.Job) bool {
+	return job.Load.Purpose == change.Fill && len(job.Load.Audience) == 0
+}
