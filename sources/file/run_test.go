@@ -43,17 +43,19 @@ func TestSuiteOnWhatCannotBeDivided(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		config file.Config
-		encode func(string) string
+		encode func(*testing.T, []sourcetest.Row) string
 	}{
-		"compressed":             {file.Config{Table: "t", Compression: "gzip"}, func(text string) string { return packed(text, gzip.NewWriter) }},
-		"re-encoded and watched": {file.Config{Table: "t", Encoding: "windows-1252", Watch: true, Settle: time.Nanosecond}, func(text string) string { return text }},
+		"compressed": {file.Config{Table: "t", Compression: "gzip"}, func(_ *testing.T, rows []sourcetest.Row) string { return packed(csvOf(rows), gzip.NewWriter) }},
+		"re-encoded and watched": {file.Config{Table: "t", Encoding: "windows-1252", Watch: true, Settle: time.Nanosecond},
+			func(_ *testing.T, rows []sourcetest.Row) string { return csvOf(rows) }},
+		"one row group": {file.Config{Table: "t", Format: "parquet"}, func(t *testing.T, rows []sourcetest.Row) string { return parquetOf(t, rows...) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			sourcetest.RunUndivided(t, func(t *testing.T) sourcetest.Subject {
 				dir := t.TempDir()
 				return sourcetest.Subject{Source: open(t, c.config, dir), Table: table, Replace: func(t *testing.T, rows []sourcetest.Row) {
-					write(t, dir, files{"a.csv": c.encode(csvOf(rows))})
+					write(t, dir, files{"a.csv": c.encode(t, rows)})
 				}}
 			})
 		})
