@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/rejects"
 	"github.com/millrace/millrace/internal/telemetry"
 	"github.com/millrace/millrace/stream"
@@ -78,6 +77,11 @@ func (c *claim) describe(ctx context.Context, d *design) (*Existing, error) {
 
 // admit gets the targets of an event ready for it, and returns those that take it.
 func (c *claim) admit(ctx context.Context, mark stream.Mark, event change.Event) ([]*binding, error) {
+	if c.replacing == c.open {
+		if err := c.flush(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if altered, ok := event.(*change.SchemaChange); ok {
 		return nil, c.alter(ctx, mark, altered)
 	}
@@ -125,18 +129,18 @@ func (c *claim) admitTo(ctx context.Context, event change.Event, d *design) (*bi
 	case *change.LoadBegin:
 		return c.admitLoad(ctx, &event.Load, d)
 	case *change.LoadEnd:
-		if d.options.TableAction == TableDropAndCreate && c.open.changes[d.id] != nil {
-			// The table may be dropped before the transaction, which could then not write to it.
-			if err := c.flush(ctx); err != nil {
-				return nil, err
-			}
-		}
-		return c.bindLive(ctx, &event.Load, d)
+		return c.admitLoadEnd(ctx, event, d)
 	}
 	return nil, fmt.Errorf("unknown event %T", event)
 }
 
 func (c *claim) admitChanges(ctx context.Context, d *design, rows int) (*binding, error) {
+	if r := c.state.Tables[d.id]; r != nil && r.Source != d.source() && !r.lacksLoad() && !r.Released {
+		// The mapper knows only the tables that it has met since the node started.
+		if err := c.routes.mappers[c.lane.From].Contest(r.Source, d.mapped); err != nil {
+			return nil, err
+		}
+	}
 	t, r := c.tableOf(d), c.state.recordOf(d.id, d.source())
 	if r.lacksLoad() && c.waitsForLoads() {
 		if absent, err := c.passOver(ctx, d, rows); absent || err != nil {
@@ -147,9 +151,14 @@ func (c *claim) admitChanges(ctx context.Context, d *design, rows int) (*binding
 	if err := c.beginRun(ctx); err != nil {
 		return nil, err
 	}
-	// A load under way was bound for its table action, which therefore stays due.
-	if r.OnlyLoaded && !c.state.loading(d.id) {
-		r.OnlyLoaded, t.loading, c.dirty = false, nil, true
+	if r.OnlyLoaded && c.state.loading(d.id) {
+		// The rest of that load is bound anew, as it will not replace the table.
+		if err := c.flush(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if r.OnlyLoaded || r.Released {
+		r.OnlyLoaded, r.Released, t.loading, c.dirty = false, false, nil, true
 	}
 	if t.binding != nil && t.binding.design == d {
 		return t.binding, nil
@@ -171,8 +180,7 @@ func (c *claim) admitChanges(ctx context.Context, d *design, rows int) (*binding
 		return nil, c.awaitLoad(ctx, t, r) // a resync's load will make the table again
 	}
 	if (r.Mode.keepsVersions() || r.Mode == ModeSoftDelete || d.stamped()) && r.Mode != d.options.Mode {
-		return nil, fault.New("set the mode back, or "+c.reloadCure("drop the table and ", newTableCure),
-			"%s was written in mode %s, and cannot go on in mode %s", d.name(), r.Mode, d.options.Mode)
+		return nil, c.modeChanged(d, r)
 	}
 	if err := c.evolve(ctx, d, r, nil); err != nil {
 		return nil, err
@@ -240,7 +248,7 @@ func (c *claim) adopt(b *binding, r *record) {
 	t := c.tableOf(b.design)
 	t.binding, t.loading, t.described = b, nil, true
 	t.existing = &Existing{Name: b.table.Name, Columns: slices.Concat(b.table.Others, b.table.Columns)}
-	r.Written, r.Stale, r.Request, r.Lapsed, r.Mode, c.dirty = true, false, "", false, b.options.Mode, true
+	r.Written, r.Stale, r.Released, r.Request, r.Lapsed, r.Mode, c.dirty = true, false, false, "", false, b.options.Mode, true
 	r.Columns, r.Key = b.recorded(r.Columns)
 }
 
@@ -250,86 +258,4 @@ func (c *claim) bindTo(d *design, existing *Existing) (*binding, error) {
 		c.env.Log.Warn("the target lacks some columns, which are left out", "table", d.name().String(), "columns", b.omitted)
 	}
 	return b, err
-}
-
-func (c *claim) admitLoad(ctx context.Context, load *change.Load, d *design) (*binding, error) {
-	if !load.Includes(c.name) {
-		return nil, nil
-	}
-	if load.Purpose != change.Fill {
-		return nil, fmt.Errorf("a load of %s has the purpose %q, which this sink cannot serve", d.source(), load.Purpose)
-	}
-	r := c.state.recordOf(d.id, d.source())
-	// A lane that does not wait for loads may have begun a table by the time that its own comes.
-	own := load.Request == c.state.Request && !c.waitsForLoads()
-	if askedByLane(load) && !r.lacksLoad() && !own {
-		return nil, nil
-	}
-	if r.Landed && load.Request == "" {
-		if err := c.closeRun(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if err := c.beginRun(ctx); err != nil {
-		return nil, err
-	}
-	if err := c.prepareTable(ctx, d, r, load.ID); err != nil {
-		return nil, err
-	}
-	if !r.Written || !c.hasWork(d.id) {
-		c.tableOf(d).forget() // a load is the time to notice what others have done to the table
-	}
-	if absent, err := c.passOver(ctx, d, 0); absent || err != nil {
-		return nil, err
-	}
-	existing, err := c.describe(ctx, d)
-	if err == nil {
-		err = d.allows(existing, r)
-	}
-	if err == nil && !r.Written && !c.state.Resynced {
-		err = d.mayLoadOver(ctx, existing)
-	}
-	if err == nil && r.Written && d.kept(existing, r) != nil {
-		err = c.evolve(ctx, d, r, nil)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c.bindLoad(ctx, d)
-}
-
-// hasWork reports whether steps on the table may not have been committed yet.
-func (c *claim) hasWork(id string) bool {
-	if c.sent != nil {
-		select {
-		case <-c.sent.done:
-		default:
-			return true
-		}
-	}
-	return c.tables[id] != nil && len(c.open.items) > 0
-}
-
-// bindLive returns the binding for a load that the target has begun to take, or else nil.
-func (c *claim) bindLive(ctx context.Context, load *change.Load, d *design) (*binding, error) {
-	if c.state.Loads[loadID(load, d.id)] == nil {
-		return nil, nil
-	}
-	return c.bindLoad(ctx, d)
-}
-
-func (c *claim) bindLoad(ctx context.Context, d *design) (*binding, error) {
-	t := c.tableOf(d)
-	if t.loading != nil && t.loading.design == d {
-		return t.loading, nil
-	}
-	existing, err := c.describe(ctx, d)
-	if err != nil {
-		return nil, err
-	}
-	if existing == nil && !d.options.TableAction.creates() {
-		return nil, d.missing()
-	}
-	t.loading, err = c.bindTo(d, d.kept(existing, c.state.recordOf(d.id, d.source())))
-	return t.loading, err
 }

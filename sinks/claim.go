@@ -40,6 +40,8 @@ type claim struct {
 	out     chan<- *batch
 	sources map[change.Name][]*source
 	tables  map[string]*targetTable
+	// replacing is the last batch in which a load drops its table.
+	replacing *batch
 	// landed is true if a load has ended since the sink's post-SQL last ran.
 	landed bool
 
@@ -189,6 +191,14 @@ func (c *claim) askForLoads(ctx context.Context) error {
 	gained := slices.DeleteFunc(slices.Clone(c.state.Unmapped), func(name change.Name) bool { return !takes(name) })
 	if len(gained) == 0 || c.env.Source == "" {
 		return nil
+	}
+	// A resync that is over did not speak for these tables.
+	if c.state.Resynced && c.state.Request != "" {
+		_, finished, err := c.env.Bus.LoadOutcome(ctx, c.state.Request)
+		if err != nil {
+			return err
+		}
+		c.state.Resynced = !finished
 	}
 	id := requestPrefix + stream.NewID()
 	if err := c.request(ctx, id, gained...); err != nil {

@@ -186,7 +186,7 @@ func (c *claim) endLoad(ctx context.Context, mark stream.Mark, end *change.LoadE
 	delete(c.state.Loads, id)
 	if to.options.TableAction.empties() && !to.actionDue(r) {
 		b.reports = append(b.reports, func() {
-			c.env.Log.Warn("table_action is not repeated on a table that may hold past changes; to empty it for each load, use pre_sql", "table", to.name().String())
+			c.env.Log.Warn("table_action is not repeated on a table that may hold past changes; if they can go, empty it once yourself", "table", to.name().String())
 		})
 	}
 	r.OnlyLoaded = r.OnlyLoaded || !r.Written

@@ -171,9 +171,13 @@ func (d *design) replacesRows() bool {
 // actionDue is false for the reloads of a table that holds past changes, which no load could bring back.
 func (d *design) actionDue(r *record) bool { return !r.Written || r.OnlyLoaded || !d.stamped() }
 
+func (d *design) dropsTable(r *record) bool {
+	return d.options.TableAction == TableDropAndCreate && d.actionDue(r)
+}
+
 // kept returns the existing table, or nil if the table action replaces it.
 func (d *design) kept(existing *Existing, r *record) *Existing {
-	if d.options.TableAction == TableDropAndCreate && d.actionDue(r) {
+	if d.dropsTable(r) {
 		return nil
 	}
 	return existing

@@ -13,7 +13,9 @@ import (
 type evolution struct {
 	*design
 	driver Driver
-	was    []recordedColumn
+	// reloading is Alter.Reloading.
+	reloading bool
+	was       []recordedColumn
 	// now holds the table's columns, as the alterations so far leave them.
 	now      []Column
 	alters   []*Alter
@@ -38,7 +40,7 @@ func (e *evolution) plan(name change.Name, announced *announcement, rekeyed bool
 		}
 	}
 	if rekeyed {
-		e.alters = append(e.alters, &Alter{Kind: ChangeKey})
+		e.alters = append(e.alters, &Alter{Kind: ChangeKey, Reloading: e.reloading})
 	}
 	b, err := e.bind(&Existing{Name: name, Columns: e.now})
 	if err != nil {

@@ -48,8 +48,12 @@ func (c *claim) alter(ctx context.Context, mark stream.Mark, event *change.Schem
 			}
 		}
 	}
+	if event.FormerName != nil {
+		c.dirty = c.state.release(*event.FormerName) || c.dirty
+	}
 	if event.Dropped {
 		mapper.Release(name)
+		c.dirty = c.state.release(name) || c.dirty
 		delete(c.sources, name)
 		if i := slices.Index(c.state.Unmapped, name); i >= 0 {
 			c.state.Unmapped, c.dirty = slices.Delete(c.state.Unmapped, i, i+1), true
@@ -146,7 +150,7 @@ func (c *claim) evolve(ctx context.Context, d *design, r *record, announced *ann
 			}
 		}
 	} else if d.options.SchemaChanges != SchemaIgnore {
-		e := &evolution{design: d, driver: c.driver, was: slices.Clone(r.Columns), now: slices.Clone(existing.Columns)}
+		e := &evolution{design: d, driver: c.driver, reloading: r.Stale && c.env.Source != "", was: slices.Clone(r.Columns), now: slices.Clone(existing.Columns)}
 		steps, err := e.plan(existing.Name, announced, !slices.Equal(key, r.Key))
 		if err != nil {
 			return err

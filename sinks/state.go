@@ -44,6 +44,8 @@ type record struct {
 	Written bool `json:"written,omitempty"`
 	// OnlyLoaded is true if all its rows are known to have come by loads.
 	OnlyLoaded bool `json:"only_loaded,omitempty"`
+	// Released is true if the source table was dropped or renamed, so that another may take the target.
+	Released bool `json:"released,omitempty"`
 	// Stale is true if changes were missed since, so that it needs a load.
 	Stale bool `json:"stale,omitempty"`
 	// Request is the id under which the lane asked for a load of this table alone.
@@ -135,6 +137,16 @@ func (s *state) recordOf(id string, source change.Name) *record {
 		s.Tables[id] = &record{Source: source}
 	}
 	return s.Tables[id]
+}
+
+// release frees the targets of a source table that is gone, and reports whether it had any.
+func (s *state) release(source change.Name) (found bool) {
+	for _, r := range s.Tables {
+		if r.Source == source {
+			r.Released, found = true, true
+		}
+	}
+	return found
 }
 
 // loading reports whether a load is on its way to the target.

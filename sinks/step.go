@@ -26,6 +26,8 @@ type Alter struct {
 	// FormerColumn and FormerName are set for a rename.
 	FormerColumn string
 	FormerName   change.Name
+	// Reloading is set for a ChangeKey of a table that a resync is loading again.
+	Reloading bool
 }
 
 // AlterKind is a way to alter a table.

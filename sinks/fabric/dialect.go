@@ -74,6 +74,9 @@ func (d dialect) CreateTable(def warehouse.Definition) ([]string, error) {
 func (d dialect) Alter(a *sinks.Alter) ([]string, error) {
 	switch a.Kind {
 	case sinks.ChangeKey:
+		if a.Reloading {
+			return nil, nil
+		}
 		return nil, fault.New("reload the table with `millrace resync`, or keep the former key with key_columns",
 			"the key of %s has changed, and Fabric cannot check that its rows are unique by the new one", a.Table.Name)
 	case sinks.WidenColumn:

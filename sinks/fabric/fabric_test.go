@@ -75,4 +75,10 @@ func TestANewKeyHalts(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	d.Expect(t, "SELECT * FROM dbo.items", "1|pen")
+
+	pipe.Resync = true
+	pipe.Must(t)
+	pipe.Resync = false
+	pipe.Must(t, append(tsqltest.Load(keyed, "1|ink"), rows.Batch(keyed, "update 1|cap"))...)
+	d.Expect(t, "SELECT * FROM dbo.items", "1|cap")
 }

@@ -113,14 +113,26 @@ func (m *Mapper[O]) Map(source *change.Table) ([]*Table[O], error) {
 	defer m.mu.Unlock()
 	for _, t := range tables {
 		if owner, taken := m.owners[m.fold(t.Target.Name)]; taken && owner != source.Name {
-			return nil, fault.New("give one of them another target in tables (%.%,%.% keeps the source's schemas), or list it in excluded_tables",
-				"%s and %s both map to %s", owner, source.Name, t.Target.Name)
+			return nil, collision(owner, t)
 		}
 	}
 	for _, t := range tables {
 		m.owners[m.fold(t.Target.Name)] = source.Name
 	}
 	return tables, nil
+}
+
+// Contest returns an error if the rules also send another source, which Map may not have met, to a table's target.
+func (m *Mapper[O]) Contest(other change.Name, t *Table[O]) error {
+	if slices.ContainsFunc(m.routesOf(other), func(r *route[O]) bool { return m.fold(r.targetOf(other)) == m.fold(t.Target.Name) }) {
+		return collision(other, t)
+	}
+	return nil
+}
+
+func collision[O any](owner change.Name, t *Table[O]) error {
+	return fault.New("give one of them another target in tables (%.%,%.% keeps the source's schemas), or list it in excluded_tables",
+		"%s and %s both map to %s", owner, t.Source.Name, t.Target.Name)
 }
 
 // Release frees the targets of a source table that was dropped or renamed.

@@ -36,6 +36,8 @@ func (r *Rig) wantRejects(causes ...string) (stored []rejects.Entry) {
 	return stored
 }
 
+func (r *Rig) pass(id string) error { return rejects.Pass(r.Context, r.Env.Bus, r.name, id) }
+
 func rejectLimit(r *Rig) {
 	r.narrow("9|9")
 	folder := r.TempDir()
@@ -47,7 +49,7 @@ func rejectLimit(r *Rig) {
 	r.Want("amounts", "9|9")
 
 	stored := r.wantRejects("700000", "800000")
-	r.must(rejects.Pass(r.Context, r.Env.Bus, r.name, stored[1].ID))
+	r.must(r.pass(stored[1].ID))
 	r.Drain()
 	r.Want("amounts", "1|1")
 	r.WantCounts(wide, telemetry.Counts{Read: 4, Inserted: 1, Deleted: 1, Rejected: 2})
@@ -94,7 +96,7 @@ func equalBadRows(r *Rig) {
 	send()
 	r.Fails("reject_limit of 2 for a load", "3 equal bad rows")
 	r.Want("amounts", "9|9")
-	r.must(rejects.Pass(r.Context, r.Env.Bus, r.name, r.wantRejects("700000")[0].ID))
+	r.must(r.pass(r.wantRejects("700000")[0].ID))
 	r.Drain()
 	r.Want("amounts", "1|1")
 

@@ -44,6 +44,7 @@ var sqlCases = []testCase{
 	{"merge", merge}, {"versions", versions}, {"partial_appends", partialAppends}, {"keyless", keyless}, {"loads", loads}, {"values", values},
 	{"hostile_names", hostileNames}, {"row_actions_on_loads", rowActionsOnLoads}, {"existing_table", existingTable},
 	{"update_override", updateOverride}, {"identity", identity}, {"schema_changes", schemaChanges}, {"stale_writer", staleWriter}, {"model", model},
+	{"replaced_table", replacedTable},
 }
 
 var engineCases = []testCase{
@@ -51,6 +52,8 @@ var engineCases = []testCase{
 	{"restored_warehouse", restoredWarehouse}, {"wiped_stream", wipedStream}, {"late_sink", lateSink},
 	{"gained_table", gainedTable}, {"reload_one_sink", reloadOneSink}, {"writers", writers},
 	{"keys", keys}, {"table_actions", tableActions}, {"table_actions_of_versions", tableActionsOfVersions},
+	{"reload_in_another_mode", reloadInAnotherMode}, {"resynced_tables", resyncedTables}, {"gained_after_resync", gainedAfterResync},
+	{"mapping_options", mappingOptions}, {"collision", collision}, {"informatica_actions", informaticaActions},
 	{"missing_table", missingTable}, {"dropped_table", droppedTable},
 	{"scripts", scripts}, {"schema_policies", schemaPolicies},
 	{"reject_limit", rejectLimit}, {"reject_limit_of_load", rejectLimitOfLoad}, {"equal_bad_rows", equalBadRows},

@@ -89,27 +89,6 @@ func tableActions(r *Rig) {
 	r.Want("t_overwrite", "3|cap")
 }
 
-// tableActionsOfVersions covers the modes that keep what the source no longer has.
-func tableActionsOfVersions(r *Rig) {
-	actions := map[sinks.Mode]sinks.TableAction{
-		sinks.ModeAppend: sinks.TableOverwrite, sinks.ModeSoftDelete: sinks.TableOverwrite, sinks.ModeHistory: sinks.TableDropAndCreate,
-	}
-	for mode, action := range actions {
-		r.route("shop.items,t_"+string(mode), sinks.TableOptions{Mode: mode, TableAction: action})
-	}
-	loadAndWant := func(row string, ids ...string) {
-		r.Load(items, row)
-		r.Drain()
-		for mode := range actions {
-			r.WantOf("t_"+string(mode), []string{"id"}, ids...)
-		}
-	}
-	loadAndWant("1|pen|a", "1")
-	loadAndWant("2|ink|b", "2")
-	r.Change(items, "insert 3|cap|c")
-	loadAndWant("4|nib|d", "2", "3", "4")
-}
-
 func missingTable(r *Rig) {
 	other := rows.Table("shop.other", "id int64 key")
 	r.create("other", other)

@@ -132,7 +132,9 @@ func (d *Database) Expect(t testing.TB, query string, want ...string) {
 
 // Pipe is a stream with a sink that reads it.
 type Pipe struct {
-	Sink   *sinks.Sink
+	Sink *sinks.Sink
+	// Resync makes each Send begin with a resync.
+	Resync bool
 	ctx    context.Context
 	bus    *stream.Bus
 	writer *stream.Writer
@@ -166,7 +168,7 @@ func (p *Pipe) Send(events ...change.Event) error {
 	}
 	complete := make(chan struct{})
 	close(complete)
-	return p.Sink.Run(p.ctx, p.Sink.Lanes()[0], sinks.Env{Bus: p.bus, Log: slog.New(slog.DiscardHandler), Upstream: complete, Source: "shop"})
+	return p.Sink.Run(p.ctx, p.Sink.Lanes()[0], sinks.Env{Bus: p.bus, Log: slog.New(slog.DiscardHandler), Upstream: complete, Source: "shop", Rejoin: p.Resync})
 }
 
 // Must is Send that fails the test on an error.

@@ -102,6 +102,9 @@ func (c *commit) land(ctx context.Context, step *sinks.Land) error {
 		c.opening.Log.Warn("rows of the load share a key, and only the last of them is kept; to keep all, choose key_columns that are unique",
 			"table", step.Table.Name.String(), "most_rows_with_one_key", l.repeats)
 	}
+	if err := l.refuseRepeats(ctx); err != nil {
+		return err
+	}
 	if adopted, err := l.adopt(ctx); adopted || err != nil {
 		return err
 	}
@@ -210,6 +213,16 @@ func (l *landing) countRepeats(ctx context.Context) error {
 	})
 }
 
+// refuseRepeats runs before the table action, which may drop the old table outside the transaction.
+func (l *landing) refuseRepeats(ctx context.Context) error {
+	if l.repeats == 0 || !slices.Equal(l.step.Actions, []sinks.Action{sinks.Insert}) {
+		return nil
+	}
+	return l.redo(ctx, l.s, func() error {
+		return l.rows.report(ctx, l.s, l.step.Refuse, true, "EXISTS (SELECT 1"+l.rows.peers("<")+")")
+	})
+}
+
 // plain reports whether the table will hold just the load's rows, as they are.
 func (l *landing) plain() bool {
 	table := l.step.Table
@@ -306,11 +319,6 @@ func (l *landing) rounds() []writer {
 }
 
 func (l *landing) apply(ctx context.Context, scratch *change.Name) error {
-	if l.repeats > 0 && slices.Equal(l.step.Actions, []sinks.Action{sinks.Insert}) {
-		if err := l.rows.report(ctx, l.s, l.step.Refuse, true, "EXISTS (SELECT 1"+l.rows.peers("<")+")"); err != nil {
-			return err
-		}
-	}
 	for _, round := range l.rounds() {
 		for _, w := range l.byKey(round) {
 			if err := w.apply(ctx, l.s, scratch, l.step.Refuse); err != nil {

@@ -1,0 +1,164 @@
+package sinks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/stream/change"
+)
+
+func (c *claim) admitLoad(ctx context.Context, load *change.Load, d *design) (*binding, error) {
+	if !load.Includes(c.name) {
+		return nil, nil
+	}
+	if load.Purpose != change.Fill {
+		return nil, fmt.Errorf("a load of %s has the purpose %q, which this sink cannot serve", d.source(), load.Purpose)
+	}
+	r := c.state.recordOf(d.id, d.source())
+	// A lane that does not wait for loads may have begun a table by the time that its own comes.
+	own := load.Request == c.state.Request && !c.waitsForLoads()
+	if askedByLane(load) && !r.lacksLoad() && !own {
+		return nil, nil
+	}
+	if r.Landed && load.Request == "" {
+		if err := c.closeRun(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.beginRun(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.prepareTable(ctx, d, r, load.ID); err != nil {
+		return nil, err
+	}
+	if !r.Written || !c.hasWork(d.id) {
+		c.tableOf(d).forget() // a load is the time to notice what others have done to the table
+	}
+	if absent, err := c.passOver(ctx, d, 0); absent || err != nil {
+		return nil, err
+	}
+	existing, err := c.describe(ctx, d)
+	if err == nil {
+		err = d.allows(existing, r)
+	}
+	if err == nil && r.Written {
+		err = c.admitReload(ctx, d, r)
+	} else if err == nil {
+		err = c.admitFirstLoad(ctx, load, d, existing)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.bindLoad(ctx, d)
+}
+
+// admitFirstLoad refuses a load over rows that the lane did not write, unless a resync asked for just that.
+func (c *claim) admitFirstLoad(ctx context.Context, load *change.Load, d *design, existing *Existing) error {
+	if c.state.Resynced {
+		if c.state.Request == "" || load.Request == c.state.Request {
+			return nil
+		}
+		// A load for all sinks may serve the request, and the outcome names the table then too.
+		outcome, finished, err := c.env.Bus.LoadOutcome(ctx, c.state.Request)
+		if err != nil || !finished || slices.Contains(outcome.Tables, d.source()) {
+			return err
+		}
+	}
+	return d.mayLoadOver(ctx, existing)
+}
+
+// admitReload gets a table that the lane has written ready for another load.
+func (c *claim) admitReload(ctx context.Context, d *design, r *record) error {
+	empties := d.options.TableAction.empties()
+	if spoils := d.spoilsRowsOf(r.Mode); spoils && !empties || empties && !d.actionDue(r) {
+		filled, err := c.filled(ctx, d)
+		switch {
+		case err != nil:
+			return err
+		case !filled:
+			r.OnlyLoaded, c.dirty = true, true
+		case spoils:
+			return c.modeChanged(d, r)
+		}
+	}
+	if d.dropsTable(r) {
+		return nil
+	}
+	return c.evolve(ctx, d, r, nil)
+}
+
+// filled reports whether the table has rows, once all that was gathered is in it.
+func (c *claim) filled(ctx context.Context, d *design) (bool, error) {
+	if err := c.settle(ctx); err != nil {
+		return false, err
+	}
+	c.tableOf(d).forget()
+	existing, err := c.describe(ctx, d)
+	if existing == nil {
+		return false, err
+	}
+	return existing.Filled(ctx)
+}
+
+// spoilsRowsOf reports whether a load would remove or misread the rows that another mode wrote.
+func (d *design) spoilsRowsOf(was Mode) bool {
+	now := d.options.Mode
+	return was != now && !d.writeOnly && (was == ModeHistory || now == ModeHistory || was == ModeAppend && d.replacesRows())
+}
+
+func (c *claim) modeChanged(d *design, r *record) error {
+	return fault.New("set the mode back, or "+c.reloadCure("drop the table and ", newTableCure),
+		"%s was written in mode %s, and cannot go on in mode %s", d.name(), r.Mode, d.options.Mode)
+}
+
+// hasWork reports whether steps on the table may not have been committed yet.
+func (c *claim) hasWork(id string) bool {
+	if c.sent != nil {
+		select {
+		case <-c.sent.done:
+		default:
+			return true
+		}
+	}
+	return c.tables[id] != nil && len(c.open.items) > 0
+}
+
+// admitLoadEnd gives a load that drops its table a commit of its own. The drop may come before
+// the transaction, so nothing else in that may need the old table, or fail by its rows.
+func (c *claim) admitLoadEnd(ctx context.Context, end *change.LoadEnd, d *design) (*binding, error) {
+	b, err := c.bindLive(ctx, &end.Load, d)
+	if b == nil || end.Abandoned || c.tableOf(d).existing == nil || !d.dropsTable(c.state.recordOf(d.id, d.source())) {
+		return b, err
+	}
+	if slices.ContainsFunc(c.open.items, func(it *item) bool { return it.load == "" || it.land != nil }) {
+		err = c.flush(ctx)
+	}
+	c.replacing = c.open
+	return b, err
+}
+
+// bindLive returns the binding for a load that the target has begun to take, or else nil.
+func (c *claim) bindLive(ctx context.Context, load *change.Load, d *design) (*binding, error) {
+	if c.state.Loads[loadID(load, d.id)] == nil {
+		return nil, nil
+	}
+	return c.bindLoad(ctx, d)
+}
+
+func (c *claim) bindLoad(ctx context.Context, d *design) (*binding, error) {
+	t := c.tableOf(d)
+	if t.loading != nil && t.loading.design == d {
+		return t.loading, nil
+	}
+	existing, err := c.describe(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	if existing == nil && !d.options.TableAction.creates() {
+		return nil, d.missing()
+	}
+	t.loading, err = c.bindTo(d, d.kept(existing, c.state.recordOf(d.id, d.source())))
+	return t.loading, err
+}
