@@ -112,13 +112,25 @@ func TestSoakAlone(t *testing.T) {
 	a.storm.draw(slices.Concat(a.outages(), a.kills(), a.kills(), a.kills()))
 
 	// One process now lives through each outage, and must hold no more afterwards than before.
-	before := leastHeld(t, a.address)
+	// The count at work sees what a running task piles up, and the exact count in a pause what outlives one.
+	a.pause()
+	paused, nodes := settledHeld(t, a.address), map[string]*millrace.Process{a.address: a.node}
+	a.Run("resume", cfg)
+	a.flows()
+	a.storm.each([]mishap{a.silence()})
+	working := leastHeld(t, a.address)
 	a.storm.each(append(a.outages(), a.sinkDown()))
 	t.Log("under traffic:\n", a.Run("verify", cfg, "--source", "shop"))
 	a.stopBank()
 	stopTicks()
-	awaitHeld(t, before, map[string]*millrace.Process{a.address: a.node})
-	a.awaitNoLeftovers()
+	awaitHeld(t, working, nodes)
+	// A new start of a sink would sweep these up.
+	awaitNone(t, "work table", a.workTables)
+	awaitNone(t, "staging file", a.stagingFiles)
+	want(t, a.source.Value(t, "SELECT count(*) FROM pg_replication_slots"), "2")
+	a.pause()
+	awaitHeld(t, paused, nodes)
+	a.Run("resume", cfg)
 
 	wantNoStop(t, a.node)
 	a.node.Stop()
@@ -235,9 +247,38 @@ func (a *alone) outages() []mishap {
 	return faults
 }
 
+func (a *alone) link(name string) link {
+	return a.links[slices.IndexFunc(a.links, func(l link) bool { return l.name == name })]
+}
+
+// pause stops every task, and closes the idle web connections, which would count as held.
+func (a *alone) pause() {
+	pauseAll(a.t, a.Project)
+	a.link("storage").Cut()
+	a.link("storage").Restore()
+	a.cloud.entra.HangUp()
+}
+
+// silence cannot be told from a long statement, so the operator's cure must end it.
+func (a *alone) silence() mishap {
+	return mishap{"connections that stay silent, and a pause", func() {
+		for _, l := range a.links {
+			l.Silence()
+			defer l.Restore()
+		}
+		arrived := a.arrivals()["copy"]
+		if a.storm.linger(2*time.Second, 5*time.Second); arrived() {
+			a.t.Error("changes reach copy through silent connections")
+		}
+		pauseAll(a.t, a.Project)
+		a.Run("resume", cfg)
+		a.flows()
+	}}
+}
+
 func (a *alone) sinkDown() mishap {
 	return mishap{"a sink down, and a full stream", func() {
-		synapse := a.links[slices.IndexFunc(a.links, func(l link) bool { return l.name == "Synapse" })]
+		synapse := a.link("Synapse")
 		synapse.Cut()
 		defer synapse.Restore()
 		a.source.Exec(a.t, "INSERT INTO orders SELECT * FROM make_orders(1000000, 1030000)")
@@ -261,24 +302,21 @@ func (a *alone) largeValue() mishap {
 	}}
 }
 
-// awaitNoLeftovers looks while the node runs, as a new start would sweep them up.
-func (a *alone) awaitNoLeftovers() {
-	awaitNone(a.t, "work table", func() []string {
-		return slices.Concat(doubleRows(a.t, a.synapse, workTables), doubleRows(a.t, a.fabric, workTables),
-			slices.Concat(a.target.Rows(a.t, workTables)...), duckRows(a.Project, "local", "table_name", "("+workTables+")"))
-	})
-	awaitNone(a.t, "staging file", func() []string {
-		staged := slices.Concat(a.cloud.storage.Blobs(a.t, a.cloud.container), stagedInLake(a.t, a.cloud, a.lake))
-		files, err := os.ReadDir(filepath.Join(string(a.disk), "local.duckdb.staging"))
-		if err != nil {
-			a.t.Fatal(err)
-		}
-		for _, file := range files {
-			staged = append(staged, file.Name())
-		}
-		return staged
-	})
-	want(a.t, a.source.Value(a.t, "SELECT count(*) FROM pg_replication_slots"), "2")
+func (a *alone) workTables() []string {
+	return slices.Concat(doubleRows(a.t, a.synapse, workTables), doubleRows(a.t, a.fabric, workTables),
+		slices.Concat(a.target.Rows(a.t, workTables)...), duckRows(a.Project, "local", "table_name", "("+workTables+")"))
+}
+
+func (a *alone) stagingFiles() []string {
+	staged := slices.Concat(a.cloud.storage.Blobs(a.t, a.cloud.container), stagedInLake(a.t, a.cloud, a.lake))
+	files, err := os.ReadDir(filepath.Join(string(a.disk), "local.duckdb.staging"))
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	for _, file := range files {
+		staged = append(staged, file.Name())
+	}
+	return staged
 }
 
 // checkTargets compares the targets with the sources by other means than verify.

@@ -4,6 +4,7 @@ package main
 
 import (
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,13 +12,15 @@ import (
 	"github.com/millrace/millrace/internal/testserver/millrace"
 )
 
-// wantNoStop fails if a task of the process has waited for an operator, which no passing fault may bring about.
+// stops returns the log's lines of tasks that waited for an operator.
+func stops(node *millrace.Process) []string {
+	return slices.DeleteFunc(slices.Collect(strings.Lines(node.Log())), func(line string) bool { return !strings.Contains(line, "stopped; once it is cured") })
+}
+
 func wantNoStop(t *testing.T, node *millrace.Process) {
 	t.Helper()
-	for line := range strings.Lines(node.Log()) {
-		if strings.Contains(line, "stopped; once it is cured") {
-			t.Error("a passing fault stopped a task: ", line)
-		}
+	for _, line := range stops(node) {
+		t.Error("a passing fault stopped a task: ", line)
 	}
 }
 

@@ -41,13 +41,21 @@ func TestSoakCluster(t *testing.T) {
 	for _, m := range c.members {
 		nodes[m.address] = m.process
 	}
-	before := leastHeld(t, slices.Collect(maps.Keys(nodes))...)
+	addresses := slices.Collect(maps.Keys(nodes))
+	pauseAll(t, c.Project)
+	paused := settledHeld(t, addresses...)
+	c.Run("resume", cfg)
+	s.flows()
+	working := leastHeld(t, addresses...)
 	s.each(outages)
 	t.Log("under traffic:\n", c.Run("verify", cfg))
 	stopTraffic()
-	awaitHeld(t, before, nodes)
+	awaitHeld(t, working, nodes)
 	awaitNone(t, "work table", func() []string { return slices.Concat(c.target.Rows(t, workTables)...) })
 	awaitNone(t, "staging file", func() []string { return stagedInLake(t, cloud, cloud.container) })
+	pauseAll(t, c.Project)
+	awaitHeld(t, paused, nodes)
+	c.Run("resume", cfg)
 	for _, node := range nodes {
 		wantNoStop(t, node)
 	}

@@ -14,11 +14,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/testserver/millrace"
 )
 
 // held is what a node could leak.
 type held struct{ goroutines, files int }
+
+func (h held) min(o held) held { return held{min(h.goroutines, o.goroutines), min(h.files, o.files)} }
+
+func (h held) within(limit held) bool {
+	return h.goroutines <= limit.goroutines && h.files <= limit.files
+}
 
 // leastHeld returns the least of several counts, as work in hand adds to them. It adds up the nodes, as tasks move between them.
 func leastHeld(t *testing.T, addresses ...string) held {
@@ -30,7 +37,28 @@ func leastHeld(t *testing.T, addresses ...string) held {
 			node := heldBy(t, address)
 			now = held{now.goroutines + node.goroutines, now.files + node.files}
 		}
-		least = held{min(least.goroutines, now.goroutines), min(least.files, now.files)}
+		least = least.min(now)
+	}
+	return least
+}
+
+// pauseAll returns once no task runs. What the nodes hold then does not vary with the work in hand.
+func pauseAll(t *testing.T, p *millrace.Project) {
+	p.Run("pause", cfg)
+	millrace.Eventually(t, "every task is paused", func() bool {
+		return !slices.ContainsFunc(millrace.JSON[control.Status](p, "status", cfg).Tasks, func(task control.TaskStatus) bool {
+			return task.State != control.Paused
+		})
+	})
+}
+
+// settledHeld is leastHeld once the counts have not fallen for longer than Azurite keeps an idle connection.
+func settledHeld(t *testing.T, addresses ...string) held {
+	least := leastHeld(t, addresses...)
+	for fell := time.Now(); time.Since(fell) < 7*time.Second; {
+		if now := leastHeld(t, addresses...); !least.within(now) {
+			least, fell = least.min(now), time.Now()
+		}
 	}
 	return least
 }
@@ -57,7 +85,7 @@ func awaitHeld(t *testing.T, before held, nodes map[string]*millrace.Process) {
 	began := time.Now()
 	for {
 		now := leastHeld(t, slices.Collect(maps.Keys(nodes))...)
-		if now.goroutines <= before.goroutines && now.files <= before.files {
+		if now.within(before) {
 			t.Logf("held before %+v, and now %+v", before, now)
 			return
 		}

@@ -22,6 +22,7 @@ type azure struct {
 	synapse, fabric *tsql.Server
 	storage         *azurite.Server
 	container       string
+	entra           *azuremock.Cloud
 	// authority is the file of the certificate that signed the mock of Entra.
 	authority string
 	// node, toSynapse and toFabric are keys for a config, in YAML's flow style.
@@ -35,7 +36,7 @@ func startAzure(t *testing.T) azure {
 	a.synapse, a.fabric = tsql.Start(t, tsql.Synapse, account, tsql.Snapshot), tsql.Start(t, tsql.Fabric, account)
 	cloud := azuremock.Start(t, tsql.Token)
 	staging := fmt.Sprintf("staging: {type: azure, account: %s, container: %s, endpoint: %q, key: %q}", a.storage.Account, a.container, a.storage.Endpoint, a.storage.Key)
-	a.authority = cloud.CAFile()
+	a.entra, a.authority = cloud, cloud.CAFile()
 	a.node = fmt.Sprintf("http: 'off', trusted_ca: %q", a.authority)
 	a.toSynapse = fmt.Sprintf("type: synapse, url: %q, %s", a.synapse.URL(), staging)
 	a.toFabric = fmt.Sprintf("type: fabric, url: %q, client_id: %s, client_secret: %s, authority: %q, %s", a.fabric.URL(), azuremock.ClientID, azuremock.ClientSecret, cloud.URL, staging)

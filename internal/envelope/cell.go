@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/stream/change"
 )
 
-// AppendCell appends a cell as JSON. It writes as a string whatever a JSON number could not hold exactly for every reader.
+// AppendCell appends a cell as JSON. Only booleans, integers and finite floats are not strings.
 func AppendCell(dst []byte, v *change.Vector, i int) []byte {
 	kind := v.Kind()
 	switch {

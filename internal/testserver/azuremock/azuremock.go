@@ -33,6 +33,8 @@ type Grant struct{ Tenant, Client, User, Scope string }
 type Cloud struct {
 	// URL is Entra's authority, and Vault the vault's host.
 	URL, Vault string
+	// HangUp closes the connections of its clients.
+	HangUp func()
 
 	token  string
 	caFile string
@@ -67,7 +69,7 @@ func Start(t testing.TB, token string) *Cloud {
 		routes.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	c.URL, c.Vault = server.URL, server.Listener.Addr().String()
+	c.URL, c.Vault, c.HangUp = server.URL, server.Listener.Addr().String(), server.CloseClientConnections
 	if err := os.WriteFile(c.caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -4,9 +4,11 @@ package proxy
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
+	"github.com/Shopify/toxiproxy/v2/toxics"
 	"github.com/rs/zerolog"
 )
 
@@ -35,19 +37,45 @@ func (p *Proxy) Cut() { p.inner.Stop() }
 
 // Stall discards all traffic and closes nothing, as a dead network does.
 func (p *Proxy) Stall() {
-	p.discard("upstream")
-	p.discard("downstream")
+	p.add("timeout", "upstream")
+	p.add("timeout", "downstream")
 }
 
 // LoseReplies lets requests through, and discards all that the server sends.
-func (p *Proxy) LoseReplies() { p.discard("downstream") }
+func (p *Proxy) LoseReplies() { p.add("timeout", "downstream") }
 
-func (p *Proxy) discard(direction string) {
-	toxic := fmt.Sprintf(`{"name":%[1]q,"stream":%[1]q,"type":"timeout","attributes":{"timeout":0}}`, direction)
-	if _, err := p.inner.Toxics.AddToxicJson(strings.NewReader(toxic)); err != nil {
-		p.t.Errorf("discard the traffic %s: %v", direction, err)
+// Silence stalls the connections that are open, and lets new ones through.
+func (p *Proxy) Silence() {
+	for _, direction := range []string{"upstream", "downstream"} {
+		if toxic, ok := p.add("silence", direction).(*silence); ok {
+			toxic.placed.Store(true)
+		}
 	}
 }
+
+func (p *Proxy) add(kind, direction string) toxics.Toxic {
+	added, err := p.inner.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"name":%[1]q,"stream":%[1]q,"type":%q}`, direction, kind)))
+	if err != nil {
+		p.t.Errorf("discard the traffic %s: %v", direction, err)
+		return nil
+	}
+	return added.Toxic
+}
+
+// silence discards the traffic of the connections that were open before it was placed.
+type silence struct{ placed atomic.Bool }
+
+func init() { toxics.Register("silence", new(silence)) }
+
+// NewState chooses a connection's toxic.
+func (s *silence) NewState() any {
+	if s.placed.Load() {
+		return new(toxics.NoopToxic)
+	}
+	return new(toxics.TimeoutToxic)
+}
+
+func (*silence) Pipe(stub *toxics.ToxicStub) { stub.State.(toxics.Toxic).Pipe(stub) }
 
 // Restore ends all faults. It closes the connections that have lost traffic.
 func (p *Proxy) Restore() {
