@@ -3,6 +3,7 @@ package duckdb
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,9 +23,11 @@ type dialect struct{ warehouse.Standard }
 func (dialect) Traits() warehouse.Traits {
 	return warehouse.Traits{
 		Traits: sinks.Traits{
-			Names:      mapping.Dialect{Schema: "main", FoldCase: true},
-			Upload:     sinks.UploadPolicy{EventCount: 1_000_000, Bytes: 32 << 20, Interval: time.Second},
-			LoadBytes:  24 << 20,
+			Names:  mapping.Dialect{Schema: "main", FoldCase: true},
+			Upload: sinks.UploadPolicy{EventCount: 1_000_000, Bytes: 32 << 20, Interval: time.Second},
+			// A load scans no target, so larger batches would only cost memory.
+			LoadBytes: 24 << 20,
+			// Each table's statements have a fixed cost, which needs rows to be spread over.
 			TableBytes: 256 << 10,
 			Local:      true,
 		},
@@ -48,19 +51,23 @@ func (dialect) Inspect(_ context.Context, _ *warehouse.Session, _ string, tables
 
 // Classify goes by the message, as the driver's errors are not to be had without cgo.
 func (dialect) Classify(err error) warehouse.Class {
-	text := strings.ToLower(err.Error())
-	if strings.Contains(text, "transactioncontext error") && strings.Contains(text, "conflict") {
+	switch {
+	case mentions(err, "transactioncontext error") && mentions(err, "conflict"):
 		return warehouse.Redo
-	}
 	// A full disk can also cost the attachment, which the next connection makes anew.
-	for _, passing := range []string{
-		"no space left on device", "has been invalidated", `catalog "` + catalog + `" does not exist`, "catalog with name " + catalog + " does not exist",
-	} {
-		if strings.Contains(text, passing) {
-			return warehouse.Reconnect
-		}
+	case diskFull(err), mentions(err, "has been invalidated", `catalog "`+catalog+`" does not exist`, "catalog with name "+catalog+" does not exist"):
+		return warehouse.Reconnect
 	}
 	return warehouse.Permanent
+}
+
+// diskFull includes the lack of room for blocks that leave memory, which DuckDB calls a lack of memory.
+func diskFull(err error) bool { return mentions(err, "no space left on device", "failed to offload") }
+
+// mentions reports whether the error has any of the phrases, which are in lower case.
+func mentions(err error, phrases ...string) bool {
+	text := strings.ToLower(err.Error())
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
 }
 
 func (dialect) Grants(string, []*sinks.Table) string {

@@ -3,10 +3,7 @@ package duckdb
 import (
 	"fmt"
 	"regexp"
-	"strings"
 	"sync"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/setting"
@@ -61,18 +58,16 @@ var limitInError = regexp.MustCompile(`/([\d.]+ [KMGT]iB) used\)`)
 
 // remedy answers a lack of memory with more for the next attempt, or else with the cure.
 func (a *allowance) remedy(err error) error {
-	switch text := strings.ToLower(err.Error()); {
-	case strings.Contains(text, "failed to offload"):
-		return fault.Transient(fault.WithCure(err, "free space on the disk of the database file"))
-	case !strings.Contains(text, "out of memory error") && !strings.Contains(text, "failed to pin block") && !strings.Contains(text, "could not allocate block"):
+	if diskFull(err) {
+		return fault.WithCure(err, "free space on the disk of the database file")
+	}
+	if !mentions(err, "out of memory error", "failed to pin block", "could not allocate block") {
 		return err
 	}
 	// Another lane may have raised the limit since, so the error says which one was met.
 	met := a.limit()
 	if found := limitInError.FindStringSubmatch(err.Error()); found != nil {
-		if bytes, err := humanize.ParseBytes(found[1]); err == nil {
-			met = setting.Size(bytes)
-		}
+		_ = met.UnmarshalText([]byte(found[1])) // a failure leaves it as it is
 	}
 	if a.fixed != 0 || met >= mostMemory {
 		return fault.New("raise memory_limit", "DuckDB needs more than %s: %w", met, err)
