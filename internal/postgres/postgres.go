@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,9 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 )
 
+// splitPassword matches a URL with a bare @ or / in its password, part of which would be taken for the host or database, and shown in errors.
+var splitPassword = regexp.MustCompile(`^postgres(ql)?://([^/?]*@[^/?]*@|[^?]*/[^?]*@[^?]*[:/])`)
+
 // Config reads a URL, a JDBC URL or a string of key=value pairs, for one login.
 // The settings override those of the string.
 func Config(ctx context.Context, url secrets.Value, settings map[string]string) (*pgx.ConnConfig, error) {
@@ -27,8 +31,9 @@ func Config(ctx context.Context, url secrets.Value, settings map[string]string) 
 	if err != nil {
 		return nil, err
 	}
-	config, err := pgx.ParseConfig(strings.TrimPrefix(text, "jdbc:"))
-	if err != nil {
+	text = strings.TrimPrefix(text, "jdbc:")
+	config, err := pgx.ParseConfig(text)
+	if err != nil || splitPassword.MatchString(text) {
 		// The parser's errors quote the string, which may hold a password in any place.
 		var file *os.PathError
 		if errors.As(err, &file) {

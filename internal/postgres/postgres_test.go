@@ -13,7 +13,10 @@ import (
 )
 
 func TestBadURLKeepsItsPassword(t *testing.T) {
-	for _, text := range []secrets.Value{"postgres://u:hun/ter2@127.0.0.1:x/db", "host=127.0.0.1 password='hunter2"} {
+	for _, text := range []secrets.Value{
+		"postgres://u:hun/ter2@127.0.0.1:x/db", "host=127.0.0.1 password='hunter2", "postgres://u:hun@ter2@127.0.0.1/db",
+		"jdbc:postgresql://u:12/ter2@127.0.0.1/db", "postgres://u:h@un/ter2@127.0.0.1:5432",
+	} {
 		_, err := postgres.Config(t.Context(), text, nil)
 		if err == nil || strings.Contains(err.Error(), "ter2") {
 			t.Errorf("got %v", err)
@@ -23,6 +26,14 @@ func TestBadURLKeepsItsPassword(t *testing.T) {
 
 // Any password survives its encoding, a refusal quotes nothing of the string, and
 // no spelling in the string overrides a setting.
+func TestAnAtSignOutsideThePasswordIsKept(t *testing.T) {
+	for url, want := range map[secrets.Value]string{"postgres://u:p@h/a@b": "u a@b", "postgres://h/d?user=u@server&password=p@s/s": "u@server d"} {
+		if config, err := postgres.Config(t.Context(), url, nil); err != nil || config.User+" "+config.Database != want {
+			t.Errorf("%s: got %+v, %v", string(url), config, err)
+		}
+	}
+}
+
 func FuzzConnectionString(f *testing.F) {
 	f.Add("jdbc:postgresql://u:p%40@[::1]:5433/d?timezone=Asia/Tokyo")
 	f.Add("host=h password='a b' TIMEZONE=Asia/Tokyo")
