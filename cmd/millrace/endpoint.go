@@ -93,8 +93,8 @@ func (e endpoint) absolute() (endpoint, error) {
 // allTables returns the pattern for the tables of the source's database. A MySQL login sees the server's other databases too.
 func (e endpoint) allTables() string {
 	name, _ := system(e.location)
-	if u, err := url.Parse(e.location); err == nil && name == "mysql" && len(u.Path) > 1 {
-		return `"` + strings.ReplaceAll(u.Path[1:], `"`, `""`) + `".%`
+	if u, err := url.Parse(strings.TrimPrefix(e.location, "jdbc:")); err == nil && name == "mysql" && strings.Trim(u.Path, "/") != "" {
+		return `"` + strings.ReplaceAll(strings.Trim(u.Path, "/"), `"`, `""`) + `".%`
 	}
 	return "%"
 }
