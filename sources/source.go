@@ -36,6 +36,8 @@ type Env struct {
 	Restart bool
 	// Restarted, if not nil, is called once the fresh start is stored.
 	Restarted func()
+	// LosesKey, if not nil, reports whether a filter passes the table on without a key.
+	LosesKey func(*change.Table) bool
 }
 
 // Until says when Run returns by itself.

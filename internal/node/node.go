@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/millrace/millrace/filters"
 	"github.com/millrace/millrace/internal/config"
@@ -18,6 +19,7 @@ import (
 	"github.com/millrace/millrace/sinks"
 	"github.com/millrace/millrace/sources"
 	"github.com/millrace/millrace/stream"
+	"github.com/millrace/millrace/stream/change"
 )
 
 // Node is one process's share of a topology. Call one of Run, Drain and Serve, once.
@@ -99,6 +101,7 @@ func (n *Node) execute(ctx context.Context, t *task, a attempt) error {
 		return source.Run(ctx, sources.Env{
 			Bus: n.bus, Log: t.log, Tally: t.tally, DataDir: string(n.topology.Node.DataDir),
 			Until: a.until, Restart: a.restart.Given(), Restarted: restarted,
+			LosesKey: func(table *change.Table) bool { return n.losesKey(t.Part, table) },
 		})
 	case config.FilterRole:
 		filter, _ := n.topology.Filter(t.Part)
@@ -122,6 +125,18 @@ func (n *Node) execute(ctx context.Context, t *task, a attempt) error {
 			},
 		})
 	}
+}
+
+// losesKey reports whether the filters after a stream turn its table into one with no key.
+func (n *Node) losesKey(stream string, table *change.Table) bool {
+	return slices.ContainsFunc(n.topology.Filters, func(filter config.Filter) bool {
+		if filter.From() != stream {
+			return false
+		}
+		// A query that does not fit will be corrected, to who knows what.
+		shape, err := filter.Shape(table)
+		return err != nil || shape != nil && (len(shape.Key) == 0 || n.losesKey(filter.Name, shape))
+	})
 }
 
 // vet checks a new or edited filter against all tables of its input. Table by

@@ -24,6 +24,7 @@ type Loader[C any] struct {
 	log      *slog.Logger
 	tally    *telemetry.Tally
 	parallel int
+	losesKey func(*change.Table) bool // may be nil
 
 	mu     sync.Mutex // guards the journal and the state below while chunks are read
 	agenda *journal.Kept[agenda]
@@ -56,7 +57,7 @@ type request struct {
 
 // Open returns the journal's loader, which reads that many chunks at once.
 func Open[C any](ctx context.Context, j *journal.Journal, env sources.Env, parallel int) (*Loader[C], error) {
-	l := &Loader[C]{journal: j, bus: env.Bus, log: env.Log, tally: env.Tally, parallel: max(parallel, 1)}
+	l := &Loader[C]{journal: j, bus: env.Bus, log: env.Log, tally: env.Tally, parallel: max(parallel, 1), losesKey: env.LosesKey}
 	var err error
 	if l.agenda, err = journal.Keep[agenda](ctx, j, "loads"); err != nil {
 		return nil, err

@@ -65,13 +65,9 @@ func (l *Loader[C]) Run(ctx context.Context, snap Snapshot[C], catchUp func(cont
 func (l *Loader[C]) resume(ctx context.Context, snap Snapshot[C], logged bool) error {
 	a := &l.agenda.Value
 	for _, r := range slices.Clone(a.Running) {
-		// A comparison is only true of a single snapshot, and with no chunk done or to continue there is nothing to keep.
-		resumable := r.Load.Purpose == change.Fill && (!logged || len(r.Sent) > 0 || slices.ContainsFunc(r.Done, func(bits byte) bool { return bits != 0 }))
-		if resumable {
-			var err error
-			if resumable, err = snap.Resumable(ctx, r.Job, l.plans.Value[r.Load.ID]); err != nil {
-				return err
-			}
+		resumable, err := l.resumable(ctx, snap, r, logged)
+		if err != nil {
+			return err
 		}
 		if !resumable {
 			l.log.Info("starting an interrupted load again", "table", r.Table.String())
@@ -95,6 +91,19 @@ func (l *Loader[C]) resume(ctx context.Context, snap Snapshot[C], logged bool) e
 		}
 		return nil
 	})
+}
+
+func (l *Loader[C]) resumable(ctx context.Context, snap Snapshot[C], r *running, logged bool) (bool, error) {
+	plan := l.plans.Value[r.Load.ID]
+	switch {
+	case r.Load.Purpose != change.Fill: // a comparison is only true of a single snapshot
+		return false, nil
+	case logged && len(r.Sent) == 0 && !slices.ContainsFunc(r.Done, func(bits byte) bool { return bits != 0 }): // nothing to keep
+		return false, nil
+	case logged && l.losesKey != nil && l.losesKey(plan.Table): // the replayed log would add rows that the later chunks hold
+		return false, nil
+	}
+	return snap.Resumable(ctx, r.Job, plan)
 }
 
 // end publishes a LoadEnd, together with the state that record changes.

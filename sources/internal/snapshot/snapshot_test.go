@@ -25,6 +25,7 @@ type counting struct {
 	sources.Source
 	tables   []change.Name
 	cutAfter atomic.Int64 // rows
+	catchUp  func(context.Context) error
 }
 
 func (c *counting) Run(ctx context.Context, env sources.Env) error {
@@ -43,7 +44,7 @@ func (c *counting) Run(ctx context.Context, env sources.Env) error {
 	if err := loads.Accept(ctx, c.tables); err != nil {
 		return err
 	}
-	return loads.Run(ctx, c, nil)
+	return loads.Run(ctx, c, c.catchUp)
 }
 
 func (c *counting) Origin() change.Origin { return change.Origin{} }
@@ -85,6 +86,22 @@ func TestEachRowCountsOnceWhereverALoadIsCut(t *testing.T) {
 		rig.Drain(source)
 		for _, table := range source.tables {
 			sourcetest.Equal(t, rig.Rows(table), want)
+		}
+	}
+}
+
+func TestALoggedLoadStartsAgainIfAFilterDropsItsKey(t *testing.T) {
+	for _, lost := range []bool{false, true} {
+		rig := sourcetest.NewRig(t, 0)
+		rig.Env.LosesKey = func(*change.Table) bool { return lost }
+		source := &counting{tables: []change.Name{{Table: "t"}}, catchUp: func(context.Context) error { return nil }}
+		source.cutAfter.Store(7)
+		if err := rig.Start(source, sources.Drained).Wait(); !errors.Is(err, errCut) {
+			t.Fatalf("got %v", err)
+		}
+		rig.Drain(source)
+		if again := slices.Contains(rig.Text()[1:], "t load begin"); again != lost {
+			t.Errorf("key lost: %t; the stream has %q", lost, rig.Text())
 		}
 	}
 }
