@@ -159,6 +159,19 @@ func TestTunnel(t *testing.T) {
 	}
 }
 
+func TestProxyURLKeepsItsPassword(t *testing.T) {
+	for _, text := range []secrets.Value{
+		"http://u:12/ter2@127.0.0.1:3128", "http://u:12?ter2@127.0.0.1", "http://u:12#ter2@127.0.0.1", "http://u:hun@ter2/x@127.0.0.1", "http://u:hun/ter2@127.0.0.1",
+	} {
+		if got := fmt.Sprint(azure.Proxy{URL: text}.Validate()); !strings.Contains(got, "percent-encoded") || strings.Contains(got, "ter2") {
+			t.Errorf("%s: got %s", string(text), got)
+		}
+	}
+	if err := (azure.Proxy{URL: "http://u@corp:hun%2F@ter2@127.0.0.1:3128/"}).Validate(); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for _, c := range []struct {
 		config interface{ Validate() error }

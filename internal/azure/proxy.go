@@ -29,7 +29,7 @@ type Proxy struct {
 	Bypass []string `yaml:"bypass"`
 }
 
-var errProxyForm = errors.New("write the proxy as http://[USER:PASSWORD@]HOST:PORT or as ProxyHost=HOST,ProxyPort=PORT")
+var errProxyForm = errors.New("write the proxy as http://[USER:PASSWORD@]HOST:PORT, with special characters percent-encoded, or as ProxyHost=HOST,ProxyPort=PORT")
 
 // UnmarshalText reads a URL or Striim's form.
 func (p *Proxy) UnmarshalText(text []byte) error {
@@ -65,7 +65,8 @@ func parseProxy(text string) (*url.URL, error) {
 		text = "http://" + net.JoinHostPort(host, port)
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+	// After a bare / ? or # in a password, its start would be taken for the port, and shown in errors.
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return nil, errProxyForm
 	}
 	return u, nil
