@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,6 +22,8 @@ type app struct {
 	logs *logWriter
 	log  *slog.Logger
 	exposure
+	// hangups holds a SIGHUP until the node can read its config again.
+	hangups chan os.Signal
 
 	// parsed is true once the command line has been accepted.
 	parsed    bool
@@ -100,7 +103,7 @@ func (a *app) withTopology(do func(ctx context.Context, topology *config.Topolog
 		}
 		ctx, err := topology.Node.Cloud.Context(command.Context())
 		if err != nil {
-			return err
+			return usage("%s: node.%w", args[0], err)
 		}
 		return do(ctx, topology, args[1:])
 	}

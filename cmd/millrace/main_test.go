@@ -76,6 +76,8 @@ func TestBadUsageAndConfigExitWithTwo(t *testing.T) {
 	p.Fail(2, says("unknown flag"), "run", "--dran", cfg)
 	p.Fail(2, says("absent.yaml", "millrace init"), "check", "absent.yaml")
 	p.Fail(2, says(cfg+":6: sinks.w.mdoe", `did you mean "mode"?`), "run", cfg)
+	p.Write(cfg, "node: {trusted_ca: absent.pem}\nsources: {shop: {type: demo}}")
+	p.Fail(2, says(cfg+": node.trusted_ca", "absent.pem"), "run", cfg)
 	wantText(t, p.Run("version"), "millrace", "go1.")
 }
 

@@ -50,11 +50,16 @@ func (a *app) run(ctx context.Context, topology *config.Topology, drain bool) er
 	return a.serve(ctx, topology, bus)
 }
 
-// busyWait outlasts a command, such as status, that holds the data folder for a moment.
+// busyWait outlasts a node that is stopping, and still holds the data folder.
 const busyWait = 5 * time.Second
 
 // openBus waits for a NATS that is unreachable, unless someone waits for the run.
 func (a *app) openBus(ctx context.Context, topology *config.Topology, drain bool) (*stream.Bus, error) {
+	if !drain {
+		// The start can be long, and a SIGHUP that nobody hears ends the process.
+		a.hangups = make(chan os.Signal, 1)
+		signal.Notify(a.hangups, syscall.SIGHUP)
+	}
 	for began := time.Now(); ; {
 		bus, err := stream.Open(ctx, topology.Node.NATS, string(topology.Node.DataDir))
 		switch {
@@ -82,9 +87,6 @@ const refusedReload = "the new config is refused, and the old one runs on"
 
 // serve runs the topology until ctx ends, and starts its tasks anew with each valid reload.
 func (a *app) serve(ctx context.Context, topology *config.Topology, bus *stream.Bus) error {
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
 	// former is the config to go back to, as some faults of a new one show only when it starts.
 	var former *config.Topology
 	for topology != nil {
@@ -92,7 +94,7 @@ func (a *app) serve(ctx context.Context, topology *config.Topology, bus *stream.
 		next := make(chan *config.Topology, 1)
 		go func(current *config.Topology) {
 			defer stop()
-			next <- a.awaitReload(running, hangups, current)
+			next <- a.awaitReload(running, current)
 		}(topology)
 		n := node.New(topology, bus, a.log)
 		err := a.attend(running, n, control.New(topology, bus), topology.Node.HTTP, n.Run)
@@ -113,12 +115,12 @@ func (a *app) serve(ctx context.Context, topology *config.Topology, bus *stream.
 }
 
 // awaitReload returns the next valid config, or nil when ctx ends.
-func (a *app) awaitReload(ctx context.Context, hangups <-chan os.Signal, current *config.Topology) *config.Topology {
+func (a *app) awaitReload(ctx context.Context, current *config.Topology) *config.Topology {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-hangups:
+		case <-a.hangups:
 		}
 		next, err := current.Reload()
 		switch {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/testserver/millrace"
+	"github.com/millrace/millrace/internal/testserver/nats"
 )
 
 // appendedOnce is 0 if no order was read or inserted twice.
@@ -70,6 +72,19 @@ func TestReloadThatCannotStartLeavesTheOldConfigRunning(t *testing.T) {
 	node.AwaitLog("the old one runs on")
 	wantText(t, node.Log(), "max_bytes of shop is only 100 bytes")
 	awaitState(t, p, "w", control.Running)
+	node.Stop()
+}
+
+func TestReloadDuringTheStartTakesEffectAfterIt(t *testing.T) {
+	t.Parallel()
+	server := nats.Server(t)
+	server.Stop()
+	p := millrace.New(t, fmt.Sprintf("node: {http: 'off', nats: {url: %q}}\nsources:\n  shop: {type: demo, orders: 300, max_bytes: 64MiB}", server.URL()))
+	node := p.Start("run", cfg)
+	node.AwaitLog("waiting for NATS")
+	node.Signal(syscall.SIGHUP)
+	server.Start()
+	node.AwaitLog("read the config again")
 	node.Stop()
 }
 

@@ -53,7 +53,7 @@ func (c Config) Context(ctx context.Context) (context.Context, error) {
 		}
 		roots, err := x509.SystemCertPool()
 		if err != nil {
-			return nil, err
+			return nil, setting.Invalid("trusted_ca", "%w", err)
 		}
 		if !roots.AppendCertsFromPEM(pem) {
 			return nil, setting.Invalid("trusted_ca", "%s holds no PEM certificate", c.TrustedCA)
