@@ -50,7 +50,7 @@ var bankColumns = map[string]string{
 // startTraffic runs pgbench on a bank until stop is called.
 func startTraffic(t *testing.T, p *millrace.Project, db *postgres.Database) (stop func()) {
 	p.Write("orders.pgbench", orderTraffic)
-	traffic := postgresProgram(db, "pgbench", "--no-vacuum", "--time=3600", "--rate="+strconv.Itoa(*trafficRate), "--client=2", "--builtin=tpcb-like", "--file="+filepath.Join(p.Dir, "orders.pgbench"))
+	traffic := postgresProgram(db, "pgbench", "--no-vacuum", "--time=86400", "--rate="+strconv.Itoa(*trafficRate), "--client=2", "--builtin=tpcb-like", "--file="+filepath.Join(p.Dir, "orders.pgbench"))
 	if err := traffic.Start(); err != nil {
 		t.Fatal(err)
 	}

@@ -262,6 +262,9 @@ func (a *alone) pause() {
 // silence cannot be told from a long statement, so the operator's cure must end it.
 func (a *alone) silence() mishap {
 	return mishap{"connections that stay silent, and a pause", func() {
+		// An ODBC driver that waits for an answer cannot be made to stop.
+		a.Run("pause", cfg, "odbc")
+		awaitState(a.t, a.Project, "odbc", control.Paused)
 		for _, l := range a.links {
 			l.Silence()
 			defer l.Restore()

@@ -50,6 +50,13 @@ func (contextTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return byEnvironment.RoundTrip(r)
 }
 
+// CloseIdle closes the web connections of the context that no request is using.
+func CloseIdle(ctx context.Context) {
+	if n, ok := ctx.Value(networkKey{}).(network); ok {
+		n.transport.CloseIdleConnections()
+	}
+}
+
 type dialContext = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // impatient returns a dialer whose connections time out after a silence.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/millrace/millrace/internal/azure"
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/secrets"
@@ -76,7 +77,10 @@ func (n *Node) runUntilOrdered(ctx context.Context, t *task, given orders) (inte
 		defer cancel()
 		result <- n.execute(ctx, t, attempt{until: sources.Stopped, restart: given.restart})
 	}()
-	interrupted = t.await(ctx, func(o orders) bool { return o.interrupt(given) })
+	if interrupted = t.await(ctx, func(o orders) bool { return o.interrupt(given) }); interrupted {
+		// A pause is the cure for silent connections, and these outlive a task.
+		azure.CloseIdle(ctx)
+	}
 	cancel()
 	return interrupted, cmp.Or(<-result, errEnded)
 }
