@@ -106,9 +106,6 @@ func stagedInLake(t *testing.T, cloud azure, container string) []string {
 	})
 }
 
-// workTables lists Millrace's tables other than its checkpoints, in any SQL target.
-const workTables = "SELECT TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE LEFT(TABLE_NAME, 9) = '_millrace' AND LEFT(TABLE_NAME, 15) <> '_millrace_state'"
-
 // awaitNone waits until nothing of a kind is left over.
 func awaitNone(t *testing.T, kind string, list func() []string) {
 	t.Helper()

@@ -43,6 +43,9 @@ func startAzure(t *testing.T) azure {
 	return a
 }
 
+// workTables lists Millrace's tables other than its checkpoints, in any SQL target.
+const workTables = "SELECT TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE LEFT(TABLE_NAME, 9) = '_millrace' AND LEFT(TABLE_NAME, 15) <> '_millrace_state'"
+
 // doubleRows returns the rows of a query on a double, with "|" between cells.
 func doubleRows(t *testing.T, db *sql.DB, query string) []string {
 	t.Helper()
