@@ -33,10 +33,10 @@ func (d dialect) Grants(workSchema string, tables []*sinks.Table) string {
 		others = append(others, anywhere)
 	}
 	for _, t := range tables {
-		switch action := t.Options.TableAction; {
+		switch {
 		case t.Name.Schema == "":
-		case action == sinks.TableNone || action == sinks.TableClear || action == sinks.TableTruncate:
-			others = append(others, "GRANT SELECT, INSERT, UPDATE, DELETE, ALTER ON "+d.Table(t.Name)+to)
+		case warehouse.MustExist(t):
+			others = append(others, "GRANT "+strings.Join(warehouse.Privileges(t, true), ", ")+", ALTER ON "+d.Table(t.Name)+to)
 		case !slices.Contains(others, anywhere):
 			others = append(others, anywhere)
 		}

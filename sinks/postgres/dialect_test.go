@@ -169,7 +169,7 @@ func TestGrantsCureWhatInspectFinds(t *testing.T) {
 	if problems := d.Inspect(t.Context(), s, "public", targets); problems != nil {
 		t.Errorf("after the grants: %v", problems)
 	}
-	if err := s.Exec(t.Context(), d.CreateSchema(`new"`), `CREATE TABLE "new""".t (k int)`, "TRUNCATE kept.t"); err != nil {
+	if err := s.Exec(t.Context(), d.CreateSchema(`new"`), `CREATE TABLE "new""".t (k int)`, "DELETE FROM kept.t"); err != nil {
 		t.Errorf("after the grants: %v", err)
 	}
 }

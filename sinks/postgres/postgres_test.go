@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/internal/secrets"
@@ -11,21 +12,34 @@ import (
 	"github.com/millrace/millrace/internal/testserver/nats"
 	server "github.com/millrace/millrace/internal/testserver/postgres"
 	"github.com/millrace/millrace/sinks"
+	"github.com/millrace/millrace/sinks/internal/mapping"
 	"github.com/millrace/millrace/sinks/postgres"
 	"github.com/millrace/millrace/stream"
 	"github.com/millrace/millrace/stream/change"
 )
 
+func newSink(t *testing.T, url string, cfg sinks.Config) *sinks.Sink {
+	t.Helper()
+	cfg.From = []string{"shop"}
+	sink, err := postgres.New("wh", postgres.Config{Config: cfg, URL: secrets.Value(url)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return sink
+}
+
 // pipe returns a function that publishes events and drains them into the database.
 func pipe(t *testing.T, db *server.Database, options sinks.TableOptions) func(...change.Event) {
+	return pipeTo(t, newSink(t, db.URL, sinks.Config{TableOptions: options}))
+}
+
+func pipeTo(t *testing.T, sink *sinks.Sink) func(...change.Event) {
 	must := func(err error) {
 		t.Helper()
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	sink, err := postgres.New("wh", postgres.Config{Config: sinks.Config{From: []string{"shop"}, TableOptions: options}, URL: secrets.Value(db.URL)})
-	must(err)
 	bus := nats.Bus(t, stream.Spec{Name: "shop", Readers: []string{"wh"}})
 	writer, err := bus.Writer(t.Context(), "shop")
 	must(err)
@@ -83,6 +97,45 @@ func TestAnExistingTableKeepsItsConstraints(t *testing.T) {
 	send(rows.Batch(items, "@2 update 1|sad", "delete 2", "update 4|~ <- 3|~"))
 	expect(t, db, "SELECT * FROM items ORDER BY id", "[[1 sad 2] [4 sad 8]]")
 	expect(t, db, "SELECT * FROM notes", "[[1]]")
+}
+
+// The tables belong to another role, and only some options say that they exist.
+func TestTheLeastGrantsServeEachMode(t *testing.T) {
+	t.Parallel()
+	db := server.New(t)
+	db.Exec(t, "CREATE ROLE loader LOGIN PASSWORD 'secret'")
+	t.Cleanup(func() { db.Exec(t, "DROP OWNED BY loader; DROP ROLE loader") })
+	tables := map[string]struct {
+		options          sinks.TableOptions
+		privileges, rows string
+	}{
+		"merged":    {sinks.TableOptions{TableAction: sinks.TableClear}, "DELETE INSERT SELECT UPDATE", "[[1 pen] [2 ink]]"},
+		"inserted":  {sinks.TableOptions{Mode: sinks.ModeInsertIfAbsent}, "INSERT SELECT", "[[1 old] [2 ink] [9 old]]"},
+		"appended":  {sinks.TableOptions{Mode: sinks.ModeAppend, TableAction: sinks.TableNone}, "DELETE INSERT SELECT", "[[1 old] [1 pen] [2 ink] [9 old]]"},
+		"deleted":   {sinks.TableOptions{Mode: sinks.ModeDelete}, "DELETE SELECT", "[[9 old]]"},
+		"truncated": {sinks.TableOptions{Mode: sinks.ModeInsert, TableAction: sinks.TableOverwrite}, "DELETE INSERT SELECT TRUNCATE", "[[1 pen] [2 ink]]"},
+	}
+	cfg := sinks.Config{WorkSchema: "work"}
+	for name, table := range tables {
+		db.Exec(t, "CREATE TABLE "+name+" AS SELECT * FROM (VALUES (1, 'old'), (9, 'old')) v (id, name)")
+		cfg.Mapping.Tables = append(cfg.Mapping.Tables, mapping.Rule[sinks.TableOptions]{Source: "items", Target: name, Options: table.options})
+	}
+	sink, items := newSink(t, db.URLAs("loader:secret"), cfg), rows.Table("items", "id int32 key", "name string(9)")
+	inputs := map[string][]*change.Table{"shop": {items}}
+	script, err := sink.Grants(inputs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	db.Exec(t, strings.ReplaceAll(script, "TO millrace", "TO loader"))
+	if problems := sink.Check(t.Context(), inputs); problems != nil {
+		t.Errorf("after the grants: %v", problems)
+	}
+	pipeTo(t, sink)(append(load(items, "1|pen"), rows.Batch(items, "@2 insert 2|ink"))...)
+	for name, table := range tables {
+		expect(t, db, "SELECT * FROM "+name+" ORDER BY id, name", table.rows)
+		expect(t, db, "SELECT string_agg(privilege_type, ' ' ORDER BY privilege_type) FROM information_schema.table_privileges WHERE grantee = 'loader' AND table_name = '"+name+"'",
+			"[["+table.privileges+"]]")
+	}
 }
 
 func TestJSONMayIdentifyARow(t *testing.T) {

@@ -11,11 +11,13 @@ import (
 	"github.com/millrace/millrace/sinks/internal/warehouse"
 )
 
-const rowRights = "SELECT, INSERT, UPDATE, DELETE, TRUNCATE"
-
-// mustExist reports whether the sink never creates the table.
-func mustExist(t *sinks.Table) bool {
-	return slices.Contains([]sinks.TableAction{sinks.TableNone, sinks.TableClear, sinks.TableTruncate}, t.Options.TableAction)
+// privileges lists what a role needs on a table that it does not own.
+func privileges(t *sinks.Table) string {
+	list := warehouse.Privileges(t, false)
+	if action := t.Options.TableAction; action == sinks.TableTruncate || action == sinks.TableOverwrite {
+		list = append(list, "TRUNCATE")
+	}
+	return strings.Join(list, ", ")
 }
 
 func (d dialect) Grants(workSchema string, targets []*sinks.Table) string {
@@ -32,11 +34,14 @@ func (d dialect) Grants(workSchema string, targets []*sinks.Table) string {
 	}
 	createIn(workSchema)
 	for _, t := range targets {
-		if mustExist(t) {
+		grant := "GRANT " + privileges(t) + " ON " + d.Table(t.Name) + role
+		if warehouse.MustExist(t) {
 			add("GRANT USAGE ON SCHEMA " + d.Quote(t.Name.Schema) + role)
-			add("GRANT " + rowRights + " ON " + d.Table(t.Name) + role)
+			add(grant)
 		} else {
 			createIn(t.Name.Schema)
+			// Another role may have made the table already.
+			add("DO " + d.Literal("BEGIN "+grant+"; EXCEPTION WHEN undefined_table THEN NULL; END"))
 		}
 	}
 	return strings.Join(statements, "\n") + "\n"
@@ -48,7 +53,7 @@ t AS (SELECT oid FROM pg_catalog.pg_class WHERE relnamespace IN (TABLE s) AND re
 SELECT 'CREATE on the database, for the schema ' || %[1]s WHERE NOT EXISTS (TABLE s) AND NOT has_database_privilege(current_database(), 'CREATE')
 UNION ALL SELECT 'USAGE on the schema ' || %[1]s FROM s WHERE NOT has_schema_privilege(oid, 'USAGE')
 UNION ALL SELECT 'CREATE on the schema ' || %[1]s FROM s WHERE NOT EXISTS (TABLE t) AND NOT has_schema_privilege(oid, 'CREATE')
-UNION ALL SELECT p || ' on the table ' || %[1]s || '.' || %[2]s FROM t, unnest('{` + rowRights + `}'::text[]) p WHERE NOT has_table_privilege(oid, p)`
+UNION ALL SELECT p || ' on the table ' || %[1]s || '.' || %[2]s FROM t, unnest('{%[3]s}'::text[]) p WHERE NOT has_table_privilege(oid, p)`
 
 // Inspect implements warehouse.Inspector.
 func (d dialect) Inspect(ctx context.Context, s *warehouse.Session, workSchema string, targets []*sinks.Table) (problems []error) {
@@ -63,9 +68,9 @@ func (d dialect) Inspect(ctx context.Context, s *warehouse.Session, workSchema s
 		problems = append(problems, fault.Warning(fault.New("use a database created with ENCODING 'UTF8'",
 			"the database's encoding is %s, and a character outside it would stop the sink", encoding)))
 	}
-	queries := []string{fmt.Sprintf(lackingQuery, d.Literal(workSchema), "''")}
+	queries := []string{fmt.Sprintf(lackingQuery, d.Literal(workSchema), "''", "")}
 	for _, t := range targets {
-		queries = append(queries, fmt.Sprintf(lackingQuery, d.Literal(t.Name.Schema), d.Literal(t.Name.Table)))
+		queries = append(queries, fmt.Sprintf(lackingQuery, d.Literal(t.Name.Schema), d.Literal(t.Name.Table), privileges(t)))
 	}
 	reported := map[string]bool{}
 	for _, query := range queries {

@@ -126,11 +126,10 @@ func (d Dialect) Move(a *sinks.Alter, rename func(from string) string) []string 
 
 // Grants implements warehouse.Dialect.
 func (d Dialect) Grants(workSchema string, tables []*sinks.Table) string {
-	const rights, user = "SELECT, INSERT, UPDATE, DELETE", " TO [millrace]"
+	const user = " TO [millrace]"
 	schemas := []string{workSchema}
 	for _, t := range tables {
-		existing := []sinks.TableAction{sinks.TableNone, sinks.TableClear, sinks.TableTruncate}
-		if !slices.Contains(existing, t.Options.TableAction) && !slices.Contains(schemas, t.Name.Schema) {
+		if !warehouse.MustExist(t) && !slices.Contains(schemas, t.Name.Schema) {
 			schemas = append(schemas, t.Name.Schema)
 		}
 	}
@@ -139,14 +138,14 @@ func (d Dialect) Grants(workSchema string, tables []*sinks.Table) string {
 		statements = append(statements, "GRANT "+privilege+user)
 	}
 	for _, schema := range schemas {
-		statements = append(statements, d.CreateSchema(schema), "GRANT ALTER, "+rights+" ON SCHEMA::"+d.Quote(schema)+user)
+		statements = append(statements, d.CreateSchema(schema), "GRANT ALTER, SELECT, INSERT, UPDATE, DELETE ON SCHEMA::"+d.Quote(schema)+user)
 	}
 	for _, t := range tables {
 		if slices.Contains(schemas, t.Name.Schema) {
 			continue
 		}
 		// ALTER covers TRUNCATE and IDENTITY_INSERT too.
-		statements = append(statements, "GRANT ALTER, "+rights+" ON OBJECT::"+d.Table(t.Name)+user)
+		statements = append(statements, "GRANT ALTER, "+strings.Join(warehouse.Privileges(t, true), ", ")+" ON OBJECT::"+d.Table(t.Name)+user)
 	}
 	return strings.Join(statements, Separator) + Separator
 }
