@@ -134,12 +134,19 @@ func (c *claim) admitTo(ctx context.Context, event change.Event, d *design) (*bi
 	return nil, fmt.Errorf("unknown event %T", event)
 }
 
+// contest refuses a target that holds the rows of another source table. The
+// mapper alone knows only the tables that it has met since the node started.
+func (c *claim) contest(d *design) error {
+	r := c.state.Tables[d.id]
+	if r == nil || r.Source == d.source() || r.lacksLoad() || r.Released {
+		return nil
+	}
+	return c.routes.mappers[c.lane.From].Contest(r.Source, d.mapped)
+}
+
 func (c *claim) admitChanges(ctx context.Context, d *design, rows int) (*binding, error) {
-	if r := c.state.Tables[d.id]; r != nil && r.Source != d.source() && !r.lacksLoad() && !r.Released {
-		// The mapper knows only the tables that it has met since the node started.
-		if err := c.routes.mappers[c.lane.From].Contest(r.Source, d.mapped); err != nil {
-			return nil, err
-		}
+	if err := c.contest(d); err != nil {
+		return nil, err
 	}
 	t, r := c.tableOf(d), c.state.recordOf(d.id, d.source())
 	if r.lacksLoad() && c.waitsForLoads() {
@@ -151,14 +158,14 @@ func (c *claim) admitChanges(ctx context.Context, d *design, rows int) (*binding
 	if err := c.beginRun(ctx); err != nil {
 		return nil, err
 	}
-	if r.OnlyLoaded && c.state.loading(d.id) {
+	if r.Fed == byLoads && c.state.loading(d.id) {
 		// The rest of that load is bound anew, as it will not replace the table.
 		if err := c.flush(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if r.OnlyLoaded || r.Released {
-		r.OnlyLoaded, r.Released, t.loading, c.dirty = false, false, nil, true
+	if r.Written && (r.Fed != byChanges || r.Released) {
+		r.Fed, r.Released, t.loading, c.dirty = byChanges, false, nil, true
 	}
 	if t.binding != nil && t.binding.design == d {
 		return t.binding, nil
@@ -239,6 +246,7 @@ func (c *claim) takeOver(ctx context.Context, d *design, r *record) (*binding, e
 	if step := b.tableAction(existing, r); step != nil {
 		c.open.add(step)
 	}
+	r.Fed = byChanges
 	c.adopt(b, r)
 	return b, nil
 }

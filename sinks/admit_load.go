@@ -16,6 +16,12 @@ func (c *claim) admitLoad(ctx context.Context, load *change.Load, d *design) (*b
 	if load.Purpose != change.Fill {
 		return nil, fmt.Errorf("a load of %s has the purpose %q, which this sink cannot serve", d.source(), load.Purpose)
 	}
+	// Tables that only load report no drop, so one may follow another, as each day's file does.
+	if owner := c.state.Tables[d.id]; owner != nil && owner.Fed == byChanges {
+		if err := c.contest(d); err != nil {
+			return nil, err
+		}
+	}
 	r := c.state.recordOf(d.id, d.source())
 	// A lane that does not wait for loads may have begun a table by the time that its own comes.
 	own := load.Request == c.state.Request && !c.waitsForLoads()
@@ -78,7 +84,7 @@ func (c *claim) admitReload(ctx context.Context, d *design, r *record) error {
 		case err != nil:
 			return err
 		case !filled:
-			r.OnlyLoaded, c.dirty = true, true
+			r.Fed, c.dirty = byLoads, true
 		case spoils:
 			return c.modeChanged(d, r)
 		}

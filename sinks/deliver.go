@@ -189,7 +189,9 @@ func (c *claim) endLoad(ctx context.Context, mark stream.Mark, end *change.LoadE
 			c.env.Log.Warn("table_action is not repeated on a table that may hold past changes; if they can go, empty it once yourself", "table", to.name().String())
 		})
 	}
-	r.OnlyLoaded = r.OnlyLoaded || !r.Written
+	if !r.Written {
+		r.Fed = byLoads
+	}
 	c.adopt(to, r)
 	r.Landed = c.hasRunSQL()
 	c.owe(to, false)

@@ -169,7 +169,7 @@ func (d *design) replacesRows() bool {
 }
 
 // actionDue is false for the reloads of a table that holds past changes, which no load could bring back.
-func (d *design) actionDue(r *record) bool { return !r.Written || r.OnlyLoaded || !d.stamped() }
+func (d *design) actionDue(r *record) bool { return !r.Written || r.Fed == byLoads || !d.stamped() }
 
 func (d *design) dropsTable(r *record) bool {
 	return d.options.TableAction == TableDropAndCreate && d.actionDue(r)

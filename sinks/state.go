@@ -42,8 +42,8 @@ type record struct {
 	Source change.Name `json:"source"`
 	// Written is true once the lane has taken the table over, by a load or a first change.
 	Written bool `json:"written,omitempty"`
-	// OnlyLoaded is true if all its rows are known to have come by loads.
-	OnlyLoaded bool `json:"only_loaded,omitempty"`
+	// Fed is empty in the checkpoints of a release that did not note it.
+	Fed feeding `json:"fed,omitempty"`
 	// Released is true if the source table was dropped or renamed, so that another may take the target.
 	Released bool `json:"released,omitempty"`
 	// Stale is true if changes were missed since, so that it needs a load.
@@ -67,6 +67,14 @@ type record struct {
 	// Landed is true if the table was loaded since the sink's pre-SQL ran.
 	Landed bool `json:"landed,omitempty"`
 }
+
+// feeding is how a table's rows have come.
+type feeding string
+
+const (
+	byLoads   feeding = "loads"   // all of them
+	byChanges feeding = "changes" // some of them
+)
 
 type recordedColumn struct {
 	Name string `json:"name"`

@@ -63,6 +63,21 @@ func collision(r *Rig) {
 	r.Want("stock", "1", "2")
 }
 
+// collisionOfLoads lets a load take a target over from earlier loads, as one day's file
+// follows another, but not from a table whose changes it has.
+func collisionOfLoads(r *Rig) {
+	r.Config.Mode, r.Config.TableAction = sinks.ModeAppend, sinks.TableOverwrite
+	stock := func(schema string) *change.Table { return rows.Table(schema+".stock", "id int64 key") }
+	r.Load(stock("monday"), "1")
+	r.Drain()
+	r.Load(stock("east"), "2")
+	r.Change(stock("east"), "insert 3")
+	r.Drain()
+	r.Load(stock("west"), "4")
+	r.Fails("east.stock and west.stock both map to")
+	r.WantOf("stock", []string{"id"}, "2", "3")
+}
+
 func informaticaActions(r *Rig) {
 	r.create("items", items, "1|old|x", "2|old|x", "3|old|x", "4|old|x")
 	r.route("shop.items,items", sinks.TableOptions{RowAction: r.expr("note"), OnError: sinks.ErrorSkip})

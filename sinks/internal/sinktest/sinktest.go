@@ -53,7 +53,7 @@ var engineCases = []testCase{
 	{"gained_table", gainedTable}, {"reload_one_sink", reloadOneSink}, {"writers", writers},
 	{"keys", keys}, {"table_actions", tableActions}, {"table_actions_of_versions", tableActionsOfVersions},
 	{"reload_in_another_mode", reloadInAnotherMode}, {"resynced_tables", resyncedTables}, {"gained_after_resync", gainedAfterResync},
-	{"mapping_options", mappingOptions}, {"collision", collision}, {"informatica_actions", informaticaActions},
+	{"mapping_options", mappingOptions}, {"collision", collision}, {"collision_of_loads", collisionOfLoads}, {"informatica_actions", informaticaActions},
 	{"missing_table", missingTable}, {"dropped_table", droppedTable},
 	{"scripts", scripts}, {"schema_policies", schemaPolicies},
 	{"reject_limit", rejectLimit}, {"reject_limit_of_load", rejectLimitOfLoad}, {"equal_bad_rows", equalBadRows},
