@@ -48,6 +48,15 @@ func TestGolden(t *testing.T) {
 		sinks.Config{TableOptions: sinks.TableOptions{Mode: sinks.ModeHistory, ClusterBy: []string{"day", "id"}, Identity: &sinks.Identity{Column: "row_id"}}})
 }
 
+func TestEachCredentialLoads(t *testing.T) {
+	t.Parallel()
+	byCopy.Reads(t, map[string]tsqlload.Config{
+		"sas":                {Staging: &staging.Config{}, CopyCredential: tsqlload.Credential{Auth: tsqlload.SAS}},
+		"workspace identity": {Staging: &staging.Config{Type: staging.ADLS}, CopyCredential: tsqlload.Credential{Auth: tsqlload.WorkspaceIdentity}},
+		"caller in OneLake":  {Staging: oneLake},
+	})
+}
+
 func TestRefusals(t *testing.T) {
 	byCopy.Refuses(t, map[string]tsqltest.Refusal{
 		"distributes tables by itself":    {Options: sinks.TableOptions{Distribution: "replicate"}},
@@ -62,6 +71,20 @@ func TestRefusals(t *testing.T) {
 	})
 	if _, err := fabric.New("wh", fabric.Config{Connection: mssql.Config{URL: "sqlserver://user:password@127.0.0.1:1"}}); !strings.Contains(fmt.Sprint(err), "no SQL logins") {
 		t.Errorf("a SQL login: %v", err)
+	}
+}
+
+func TestAClusteredTableNumbersItsRows(t *testing.T) {
+	t.Parallel()
+	d, items := byCopy.StartDouble(t), rows.Table("items", "id int32 key", "name string(9)")
+	pipe := d.Pipe(t, sinks.Config{TableOptions: sinks.TableOptions{ClusterBy: []string{"name"}, Identity: &sinks.Identity{Column: "n"}}})
+	pipe.Must(t, append(tsqltest.Load(items, "1|pen"), rows.Batch(items, "update 1|ink", "insert 2|cap"))...)
+	d.Expect(t, "SELECT id, name FROM dbo.items", "1|ink", "2|cap")
+	d.Expect(t, "SELECT COUNT(DISTINCT n) FROM dbo.items", "2")
+
+	wider := rows.Table("items", "id int32 key", "name string(20)")
+	if err := pipe.Send(&change.SchemaChange{Table: wider}); !strings.Contains(fmt.Sprint(err), "a clustering column") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/mssql"
 	"github.com/millrace/millrace/internal/objectstore"
+	"github.com/millrace/millrace/internal/setting"
 	"github.com/millrace/millrace/internal/testdata/rows"
 	"github.com/millrace/millrace/internal/testserver/azurite"
 	"github.com/millrace/millrace/internal/testserver/tsql"
@@ -66,6 +67,22 @@ func TestGolden(t *testing.T) {
 		Golden(t, "copy_text", sinks.Config{TableOptions: sinks.TableOptions{Mode: sinks.ModeAppend, Distribution: "REPLICATE", Index: "clustered([it's], id)"}})
 	byCopy.With(tsqlload.Config{Loader: tsqlload.PolyBase, Staging: place(staging.ADLS, objectstore.Credentials{})}).
 		Golden(t, "polybase", sinks.Config{WorkSchema: "work", TableOptions: sinks.TableOptions{Identity: &sinks.Identity{Column: "row_id", Seed: new(int64(100)), Step: 10}, Index: "columnstore"}})
+}
+
+func TestEachCredentialLoads(t *testing.T) {
+	t.Parallel()
+	by := func(loader tsqlload.Method, auth tsqlload.Auth) tsqlload.Config {
+		return tsqlload.Config{Loader: loader, Staging: &staging.Config{Type: staging.ADLS}, CopyCredential: tsqlload.Credential{Auth: auth}}
+	}
+	byCopy.Reads(t, map[string]tsqlload.Config{
+		"sas":                        by(tsqlload.Copy, tsqlload.SAS),
+		"caller":                     by(tsqlload.Copy, tsqlload.Caller),
+		"managed identity":           by(tsqlload.Copy, ""),
+		"service principal":          by(tsqlload.Copy, tsqlload.ServicePrincipal),
+		"text from a blob":           {Staging: &staging.Config{Format: staging.Text, InterimFolder: setting.Path(t.TempDir())}},
+		"polybase managed identity":  by(tsqlload.PolyBase, tsqlload.ManagedIdentity),
+		"polybase service principal": by(tsqlload.PolyBase, tsqlload.ServicePrincipal),
+	})
 }
 
 func TestRefusals(t *testing.T) {

@@ -116,7 +116,12 @@ func awaitAddress(output io.Reader) (string, error) {
 // Container creates an empty container, deleted when the test ends, and returns its name.
 func (s *Server) Container(t testing.TB) string {
 	t.Helper()
-	name := "test" + strings.ToLower(rand.Text())
+	return s.Named(t, "test"+strings.ToLower(rand.Text()))
+}
+
+// Named is Container for a name that no other test of the binary uses.
+func (s *Server) Named(t testing.TB, name string) string {
+	t.Helper()
 	if _, err := s.Client.CreateContainer(t.Context(), name, nil); err != nil {
 		t.Fatalf("create container: %v", err)
 	}

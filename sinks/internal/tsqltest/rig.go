@@ -84,7 +84,9 @@ func (p Product) StartDouble(t testing.TB, options ...double.Option) *Database {
 		storage, files := azurite.Shared(t), *p.Loading.Staging
 		files.Account, files.Container, files.Endpoint = storage.Account, storage.Container(t), storage.Endpoint
 		files.Credentials, d.Loading.Staging = objectstore.Credentials{Key: secrets.Value(storage.Key)}, &files
-		options = append(options, double.Storage{Account: storage.Account, Endpoint: storage.Endpoint, Key: storage.Key})
+		options = append(options, double.Storage{
+			Account: storage.Account, Endpoint: storage.Endpoint, Key: storage.Key, ClientID: azuremock.ClientID, ClientSecret: azuremock.ClientSecret,
+		})
 	}
 	d.Server = double.Start(t, p.Profile, options...)
 	d.Connection, d.DB = mssql.Config{URL: secrets.Value(d.Server.URL())}, d.Server.DB(t)
