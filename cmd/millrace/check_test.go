@@ -79,6 +79,32 @@ func TestBlockingRejectIsListedAndPassed(t *testing.T) {
 	want(t, p.Value("w", "SELECT string_agg(id, ',' ORDER BY id) FROM items"), "1,3")
 }
 
+func TestRejectsFeedASinkAndAFilterOnce(t *testing.T) {
+	t.Parallel()
+	db := postgres.New(t)
+	db.Exec(t, "CREATE TABLE items (id int PRIMARY KEY, price numeric(9,2), n int); INSERT INTO items VALUES (1, 1, 1), (2, 'NaN', 2)")
+	p := millrace.New(t, fmt.Sprintf(`
+node: {http: "off"}
+connections:
+  errors: {type: duckdb, path: errors.duckdb}
+sources:
+  shop: {type: postgres, url: %q}
+filters:
+  prices: {query: "SELECT * FROM w.rejects WHERE column_name = 'price'"}
+sinks:
+  w: {type: duckdb, from: shop, path: w.duckdb, on_error: skip, types: {n: smallint}}
+  every: {connection: errors, from: w.rejects}
+  some: {connection: errors, from: prices, table_prefix: price_, mode: append}
+`, db.URL))
+	p.Drain()
+	db.Exec(t, "INSERT INTO items VALUES (3, 3, 70000), (4, 4, 4)")
+	p.Drain()
+	want(t, p.Value("w", "SELECT string_agg(id, ',' ORDER BY id) FROM items"), "1,4")
+	wantRows(t, "rejects", duckRows(p, "every", "column_name, row_data", "rejects"),
+		[]string{`price|{"id":2,"price":"NaN","n":2}`, `n|{"id":3,"price":"3.00","n":70000}`})
+	wantRows(t, "price_rejects", duckRows(p, "some", "table_name, column_name", "price_rejects"), []string{"public.items|price"})
+}
+
 func TestRemoveDropsTheSlotOfADeletedSource(t *testing.T) {
 	t.Parallel()
 	db := postgres.New(t)
