@@ -132,6 +132,31 @@ func TestRejectsAreStoredOnceWithFileAndLine(t *testing.T) {
 	sourcetest.Equal(t, got, []string{`a.csv, line 3 {"text":"2,b,c"}<nil>`, `a.csv, line 4 n{"text":"x,d"}<nil>`})
 }
 
+func TestAResumeInsideAFileStoresItsRejectsOnce(t *testing.T) {
+	t.Parallel()
+	text, lines := noise(0)
+	text = strings.Replace(text, "\n1|", "\nearly\n1|", 1) + "late\n0.5|x\n"
+	config, rig := plain, sourcetest.NewRig(t, sourcetest.SmallStream/4)
+	config.RejectLimit = 2
+	source := open(t, config, write(t, t.TempDir(), files{"a.csv.gz": packed(text, gzip.NewWriter)}))
+	run := rig.Start(source, sources.Drained)
+	run.Await("some rows", func() bool { return rig.LoadRows > 1 })
+	run.Kill()
+	rig.Drain(source)
+	want := []string{"0.5|x"}
+	for _, line := range lines {
+		want = append(want, strings.Replace(line, "|", ".0|", 1))
+	}
+	if expectRows(t, rig, want...); rig.LoadRows != len(want) {
+		t.Errorf("%d rows were sent for %d", rig.LoadRows, len(want))
+	}
+	var got []string
+	for entry, err := range rejects.All(t.Context(), rig.Env.Bus, sourcetest.Name) {
+		got = append(got, fmt.Sprint(filepath.Base(entry.Place), err))
+	}
+	sourcetest.Equal(t, got, []string{"a.csv.gz, line 3<nil>", "a.csv.gz, line 1203<nil>"})
+}
+
 func TestWatchTakesEachContentOnce(t *testing.T) {
 	t.Parallel()
 	dir, rig := t.TempDir(), sourcetest.NewRig(t, 0)

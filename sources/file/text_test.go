@@ -198,6 +198,7 @@ func TestWarningsNameTheLikelyCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"sku,mass\ncode,kg\na,1\nb,2\n":                                 `line 2: "kg" ... set skip_lines`,
 		"Who,Where,\nname,city,land\nAnn,Rome,Italy\nBob,Oslo,Norway\n": "line 2 ... may be the header ... skip_lines to 1",
+		"Details,Values\nItem,Price\npen,1.5\nink,2\n":                  `line 2: "Price" ... set skip_lines`,
 		"sku,qty\na,1\nb,n/a\nc,2\n":                                    `line 3: "n/a" ... to fix: correct the value`,
 		"id,ship_on\n45335,45323\n":                                     `"45323" in column "ship_on" may be a spreadsheet's serial date`,
 	} {
@@ -234,7 +235,6 @@ func TestATitleAboveFewColumnsIsPassedOverOrRefused(t *testing.T) {
 		{"Orders\nExported: 2024-03-01\n", ids, true},
 		{"Customers\n", names, true},
 		{"Customers\n\n", "Name\nAnn\nBob\n", true},
-		{"Details,Values\n", prices, true},
 		{"Prices, by item\n", prices, true},
 		{"Customers;\n", cities, true},
 		{"Customers\n", cities, true},
@@ -262,6 +262,7 @@ func TestAHeaderAboveOddRowsIsNoTitle(t *testing.T) {
 		"# of items\nfew\nmany\n", "What did you think?\nFine\nToo long\n", "genres\nAction|Comedy\nCrime|Drama\n", "Mails\na@x;b@x\nc@x;d@x\n",
 		"Name,City\n\nAnn,Rome\nBob,Oslo\n", "name,score\nAnn,absent\nBob,3\n", "Key,Value\nname,Ann\ncity,Rome\nage,31\n", ",Name\na,Ann\nb,Bob\n",
 		"Name,Age\nAnn,\nBob,31\nCid,32\n", "Name\n\"\"\nAnn\n", "\"\"\nAnn\nBob\n", "Setting,Value\nmodel,small\nepochs,10\nrate,0.1\n",
+		"Name,Score\nAnn,absent\nBob,3\nCid,4\n", "Name,Score\n\nAnn,absent\nBob,3\nCid,4\n", "name,score\n\nAnn,absent\nBob,3\nCid,4\n",
 	} {
 		want := read(t, "a.csv", text, file.Config{SkipLines: new(0)})
 		if expect(t, read(t, "a.csv", text, file.Config{}), want); strings.HasPrefix(want, "error") {
@@ -273,6 +274,7 @@ func TestAHeaderAboveOddRowsIsNoTitle(t *testing.T) {
 func TestKnownNamesTellAHeaderFromATitle(t *testing.T) {
 	const text = "Code\nopen\n1\n"
 	expect(t, read(t, "a.csv", text, file.Config{Types: map[string]string{"code": "string"}}), "Code string\nopen\n1")
+	expect(t, read(t, "a.csv", text, file.Config{Header: new(true)}), "Code string\nopen\n1")
 	expect(t, read(t, "a.csv", text, file.Config{KeyColumns: []string{"open"}}), "open int64\n1")
 	dir := write(t, t.TempDir(), files{"a.csv": "Code\nx\n", "b.csv": text, "c.csv.gz": packed("Codes\nCode\ny\n", gzip.NewWriter)})
 	expect(t, preview(t.Context(), open(t, file.Config{}, dir)), "Code string\nx\nopen\n1\ny")

@@ -197,10 +197,12 @@ var year = regexp.MustCompile(`^\s*(19|20)\d\d\s*$`)
 // findHeader names the columns, and returns the offset of the first row.
 func (l *Layout) findHeader(sample []record) (start int, err error) {
 	at, sure := l.headerAt(sample)
-	if !sure {
+	switch {
+	case !sure && l.Header == nil:
 		return 0, errAmbiguous(sample[0], sample[at])
-	}
-	if at > 0 {
+	case !sure:
+		at, l.Rival = 0, sample[at].line
+	case at > 0:
 		l.Title = fmt.Sprintf("%.60s", sample[0].raw)
 	}
 	first, rows := sample[at], sample[at+1:]

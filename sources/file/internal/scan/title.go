@@ -95,6 +95,8 @@ func (l *Layout) headerByContent(sample []record) (header record, sure bool) {
 		worded := readsAsTitle(above, r)
 		onlyLowerCase := width == 1 && r.inLowerCase() && !first.inLowerCase() && len(rows) > 1 && !slices.ContainsFunc(rows, record.inLowerCase)
 		switch {
+		case width > 1 && first.width() >= width && !worded && !hasValue(first):
+			// It names every column, so the words under it are as likely a row. They load, with a warning.
 		case areRemarks(above), setOff && (typed || onlyLowerCase) && (i == 1 || worded):
 			return r, true
 		case first.inLowerCase() && (first.width() > 1 || !typed && !r.inLowerCase()):
