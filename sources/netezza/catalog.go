@@ -38,7 +38,7 @@ const stored = "t.objtype IN ('TABLE', 'SECURE TABLE')"
 
 // Table gives no key, as Netezza enforces none.
 func (s session) Table(ctx context.Context, name change.Name) (*sqlread.Table, error) {
-	t, err := s.Session.Table(ctx, name)
+	t, err := s.Columns(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -79,6 +79,33 @@ INSERT INTO t VALUES (1e30, 9223372036854775807), (-1e30, -9223372036854775808),
 	}
 }
 
+func TestRangePlaceholdersLoseNoRow(t *testing.T) {
+	t.Parallel()
+	db := onPostgres(t)
+	db.exec(t, `CREATE TABLE a (id int PRIMARY KEY, lot int); INSERT INTO a VALUES (10, 1), (20, 90);
+CREATE TABLE b (id int); INSERT INTO b VALUES (1), (15), (90);
+CREATE TABLE wide (id numeric(20)); INSERT INTO wide VALUES (-1e19), (1), (1e19);
+CREATE TABLE halves (n numeric); INSERT INTO halves VALUES (1), (2.5), (4)`)
+	const ranged = "?AdfRangePartitionColumnName BETWEEN ?AdfRangePartitionLowbound AND ?AdfRangePartitionUpbound"
+	source := func(query, column string) sources.Source {
+		return db.source(t, sqlsource.Config{Query: strings.ReplaceAll(query, "RANGED", ranged), PartitionColumn: column})
+	}
+	for _, c := range []struct{ query, column, want string }{
+		{"SELECT id FROM a WHERE RANGED UNION ALL SELECT id FROM b WHERE RANGED", "", "1 10 15 20 90"},
+		{"SELECT a.id FROM a JOIN b ON b.id = a.lot WHERE RANGED", "b.id", "10 20"},
+		{"SELECT b.id FROM a, b WHERE b.id = a.lot AND b.RANGED", "id", "1 90"},
+		{"SELECT id::numeric FROM b WHERE RANGED", "b.id", "1 15 90"},
+		{"SELECT id FROM wide w WHERE RANGED", "w.id", "-10000000000000000000 1 10000000000000000000"},
+	} {
+		if got := strings.Join(slices.Sorted(slices.Values(preview(t, source(c.query, c.column)))), " "); got != c.want {
+			t.Errorf("%s: got %s, want %s", c.query, got, c.want)
+		}
+	}
+	for _, column := range []string{"n", "halves.n"} {
+		says(t, sourcetest.NewRig(t, 0).Start(source("SELECT n FROM halves WHERE RANGED", column), sources.Drained).Wait(), "2.5", "whole numbers")
+	}
+}
+
 // noisyTable has no key, each row twice, and more than a small stream holds.
 const noisyTable = `CREATE TABLE t (n int, body text) PARTITION BY HASH (n);
 CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1);

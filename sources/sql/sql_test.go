@@ -2,6 +2,7 @@ package sql_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -101,14 +102,18 @@ func TestSuite(t *testing.T) {
 	for name, open := range systems {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			sourcetest.Run(t, func(t *testing.T, rows []sourcetest.Row) sourcetest.Subject {
-				db := open(t)
-				db.exec(t, "CREATE TABLE t (id int NOT NULL PRIMARY KEY, body varchar(2000))")
-				db.insert(t, rows)
-				return sourcetest.Subject{Source: db.source(t, sqlsource.Config{Table: "t", ParallelCopies: 2, ChunkRows: 400}), Table: db.name("t")}
-			})
+			runSuite(t, open)
 		})
 	}
+}
+
+func runSuite(t *testing.T, open func(*testing.T) database) {
+	sourcetest.Run(t, func(t *testing.T, rows []sourcetest.Row) sourcetest.Subject {
+		db := open(t)
+		db.exec(t, "CREATE TABLE t (id int NOT NULL PRIMARY KEY, body varchar(2000))")
+		db.insert(t, rows)
+		return sourcetest.Subject{Source: db.source(t, sqlsource.Config{Table: "t", ParallelCopies: 2, ChunkRows: 400}), Table: db.name("t")}
+	})
 }
 
 func TestSuiteOnWhatCannotBeDivided(t *testing.T) {
@@ -200,6 +205,33 @@ func TestTextKeysDivideAndPollsRunOnEverySystem(t *testing.T) {
 			rig.Drain(source)
 			if got := rig.Text(); len(rig.Rows(db.name("t"))) != 6 || !slices.Equal(got[2:], []string{db.schema + ".t update late|2020-01-02 10:00:00"}) {
 				t.Errorf("got %q and the rows %q", got, rig.Rows(db.name("t")))
+			}
+		})
+	}
+}
+
+func TestAKeyWhoseFirstColumnRepeatsIsDividedByTheNext(t *testing.T) {
+	t.Parallel()
+	for name, open := range systems {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := open(t)
+			values := []string{"(1, 'a', 1, NULL)", "(3, 'a', 1, NULL)"}
+			for n := range 100 {
+				values = append(values, fmt.Sprintf("(2, '%c', %d, %s)", 'a'+n%2, n, []string{"NULL", fmt.Sprint(n)}[min(n%9, 1)]))
+			}
+			db.exec(t, "CREATE TABLE t (tenant int NOT NULL, kind varchar(9) NOT NULL, id int NOT NULL, other int, PRIMARY KEY (tenant, kind, id))",
+				"INSERT INTO t VALUES "+strings.Join(values, ", "))
+			all := slices.Sorted(slices.Values(preview(t, db.source(t, sqlsource.Config{Table: "t"}))))
+			rig := sourcetest.NewRig(t, 0)
+			rig.Drain(db.source(t, sqlsource.Config{Table: "t", ChunkRows: 10}))
+			if sourcetest.Equal(t, rig.Rows(db.name("t")), all); rig.LoadChunks < 10 {
+				t.Errorf("%d rows came in %d chunks", len(all), rig.LoadChunks)
+			}
+			// A column of key_columns may be NULL, and so divides nothing.
+			rig = sourcetest.NewRig(t, 0)
+			if rig.Drain(db.source(t, sqlsource.Config{Table: "t", ChunkRows: 10, KeyColumns: []string{"tenant", "other", "id"}})); rig.LoadRows != len(all) {
+				t.Errorf("got %d rows of %d", rig.LoadRows, len(all))
 			}
 		})
 	}

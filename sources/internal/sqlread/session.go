@@ -122,7 +122,7 @@ type Dialect struct {
 	// with a column of that type.
 	Literal func(t change.Type, value string) string
 	// Nth returns a query for the nth lowest value, from 1, of a column. from
-	// is a table with an optional WHERE clause.
+	// is a table with an optional WHERE clause. With fewer rows, it gives none or the highest.
 	Nth func(column, from string, n int64) string
 }
 

@@ -27,14 +27,15 @@ var ErrNotWhole = errors.New("ranges need a column of whole numbers")
 // Span is a range of whole numbers, with both ends included.
 type Span struct{ Low, High *big.Int }
 
-func (s Span) width() *big.Int {
+// Width is the count of its numbers.
+func (s Span) Width() *big.Int {
 	width := new(big.Int).Sub(s.High, s.Low)
 	return width.Add(width, big.NewInt(1))
 }
 
 // Divide returns n spans of equal width, or fewer if there are fewer numbers.
 func (s Span) Divide(n int64) []Span {
-	width := s.width()
+	width := s.Width()
 	if width.IsInt64() {
 		n = max(min(n, width.Int64()), 1)
 	}
@@ -71,6 +72,15 @@ func FindSpan(ctx context.Context, q Querier, column, from string) (Span, error)
 		return Span{}, fmt.Errorf("%w: %s runs from %.40q to %.40q", ErrNotWhole, column, ends[0].Text(0), ends[1].Text(0))
 	}
 	return Span{low.Floor().BigInt(), high.Ceil().BigInt()}, nil
+}
+
+// RefuseFractions returns an error if a column has a value that lies between two whole numbers.
+func RefuseFractions(ctx context.Context, q Querier, column, from string) error {
+	value, found, err := Value(ctx, q, fmt.Sprintf("SELECT MIN(%[1]s) FROM %[2]s WHERE %[1]s <> FLOOR(%[1]s)", column, from), change.String)
+	if found {
+		return fault.New("set partition_column to another column, or take the placeholders out of the query", "%w, but this one has %.40s", ErrNotWhole, value)
+	}
+	return err
 }
 
 // Count returns the estimate if there is one, and otherwise counts the rows.
@@ -111,42 +121,78 @@ func SplitEvenly(ctx context.Context, q Querier, column, from string, n int64) (
 	return Between(column, span.Cuts(n)), nil
 }
 
-// SplitByKey returns conditions that divide a table by the first column of its
-// enforced key into chunks of about chunkRows. A table that has no key is one chunk.
+// SplitByKey returns conditions that divide a table by its enforced key into
+// chunks of about chunkRows. A table that has no key is one chunk.
 func SplitByKey(ctx context.Context, s Session, t *Table, chunkRows int64) ([]string, error) {
 	if len(t.Shape.Key) == 0 {
 		return []string{""}, nil
 	}
-	key := t.Shape.Columns[t.Shape.Key[0]]
-	column := s.Dialect().Quote(key.Name)
-	if IsNumber(key.Type.Kind) {
+	var key []change.Column
+	for _, i := range t.Shape.Key {
+		key = append(key, t.Shape.Columns[i])
+	}
+	if !slices.Equal(t.Shape.Key, t.Primary) { // a config may add columns that hold NULLs
+		key = key[:1]
+	}
+	if len(key) == 1 && IsNumber(key[0].Type.Kind) {
+		column := s.Dialect().Quote(key[0].Name)
 		span, err := FindSpan(ctx, s, column, t.From)
 		if err != nil && !errors.Is(err, ErrNotWhole) {
 			return nil, err
 		}
 		// Keys with few gaps divide by arithmetic, which spares a walk of the index.
 		const sparse = 16
-		if err == nil && span.width().Cmp(big.NewInt(sparse*max(t.EstimatedRows, min(chunkRows, 1<<40)))) <= 0 {
+		if err == nil && span.Width().Cmp(big.NewInt(sparse*max(t.EstimatedRows, min(chunkRows, 1<<40)))) <= 0 {
 			// Statistics may be stale, so the width counts too.
-			rows := max(t.EstimatedRows, span.width().Int64())
+			rows := max(t.EstimatedRows, span.Width().Int64())
 			return Between(column, span.Cuts(ChunkCount(rows, chunkRows))), nil
 		}
 	}
-	cuts, err := walk(ctx, s, t.From, key, max(chunkRows, t.EstimatedRows/MaxChunks+1))
-	return Between(column, cuts), err
+	return walker{s, t.From, max(chunkRows, t.EstimatedRows/MaxChunks+1)}.divide(ctx, key, "", MaxChunks)
 }
 
-// walk returns every nth value of an indexed column. Only the database compares
-// them, as only it knows the collation.
-func walk(ctx context.Context, s Session, from string, key change.Column, n int64) ([]string, error) {
+// walker steps through the index of a key. Only the database compares its values, as only it knows the collation.
+type walker struct {
+	session Session
+	from    string
+	step    int64 // in rows
+}
+
+// divide returns up to most conditions for the rows within one. A value of the
+// key's first column that has the rows of several chunks is divided by the next.
+func (w walker) divide(ctx context.Context, key []change.Column, within string, most int) ([]string, error) {
+	cuts, err := w.cuts(ctx, key[0], within, most-1)
+	if err != nil {
+		return nil, err
+	}
+	var conditions []string
+	column, low := w.session.Dialect().Quote(key[0].Name), ""
+	for i, cut := range cuts {
+		conditions, low = append(conditions, And(within, low, column+" < "+cut)), column+" >= "+cut
+		if len(key) == 1 {
+			continue
+		}
+		parts, err := w.divide(ctx, key[1:], And(within, column+" = "+cut), most-len(conditions)-len(cuts[i:]))
+		if err != nil {
+			return nil, err
+		}
+		if len(parts) > 2 { // Nth may give one cut for any number of rows
+			conditions, low = append(conditions, parts...), column+" > "+cut
+		}
+	}
+	return append(conditions, And(within, low)), nil
+}
+
+// cuts returns a column's value at each step, as literals.
+func (w walker) cuts(ctx context.Context, key change.Column, within string, most int) ([]string, error) {
 	if slices.Contains([]change.Kind{change.Bool, change.Float32, change.Float64, change.JSON}, key.Type.Kind) {
 		return nil, nil
 	}
-	d := s.Dialect()
+	d := w.session.Dialect()
 	column := d.Quote(key.Name)
 	var cuts []string
-	for after := ""; len(cuts) < MaxChunks-1; {
-		value, found, err := Value(ctx, s, d.Nth(column, from+Where(after), n), key.Type.Kind)
+	for after := ""; len(cuts) < most; {
+		value, found, err := Value(ctx, w.session, d.Nth(column, w.from+Where(within, after), w.step), key.Type.Kind)
 		if err != nil || !found {
 			return cuts, err
 		}

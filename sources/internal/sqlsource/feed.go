@@ -28,7 +28,9 @@ type feed struct {
 	ranged string
 	// enforced is true if Shape.Key is the database's own, which has an index and no NULL.
 	enforced bool
-	cursor   *cursor
+	// stored is true if statistics or a primary key show that it is no view or query.
+	stored bool
+	cursor *cursor
 	// print changes with the shape, and with the settings that pick the rows.
 	print uint64
 }
@@ -128,7 +130,8 @@ func (s *Source) queryFeed(ctx context.Context, session sqlread.Session) (*feed,
 
 // everything fills the placeholders so that the query gives all its rows but those with NULL.
 func (f *feed) everything() filling {
-	return filling{Count: "1", Slice: "0", Column: f.ranged, Low: "-9223372036854775808", High: "9223372036854775807"}
+	all := anyInt64()
+	return filling{Count: "1", Slice: "0", Column: f.ranged, Low: all.Low.String(), High: all.High.String()}
 }
 
 // findHookedColumn finds the partition column of a query with range
@@ -184,6 +187,7 @@ func isWhole(t change.Type) bool { return sqlread.IsNumber(t.Kind) && t.Scale ==
 
 // complete applies the config to a feed that has its columns.
 func (s *Source) complete(f *feed) (err error) {
+	f.stored = f.EstimatedRows > 0 || len(f.Primary) > 0
 	if f.enforced = len(f.Shape.Key) > 0; len(s.cfg.KeyColumns) > 0 {
 		var key []int
 		for _, name := range s.cfg.KeyColumns {

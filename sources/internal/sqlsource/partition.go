@@ -1,14 +1,19 @@
 package sqlsource
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math"
+	"math/big"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/sources/internal/sqlread"
+	"github.com/millrace/millrace/stream/change"
 )
 
 // chunk is one query of a load.
@@ -30,10 +35,10 @@ const mostScans = 32
 func (s *Source) byPlace(f *feed) bool { return s.cfg.partition() == "" && !f.enforced && f.Placed }
 
 // looseKey returns the first column of whole numbers in a key that is not enforced, or "".
-// Only a table with statistics has one: a view or a query may give other rows each time that it runs.
+// A view or a query has none, as it may give other rows each time that it runs.
 func (f *feed) looseKey() string {
 	i := slices.IndexFunc(f.Primary, func(k int) bool { return isWhole(f.Shape.Columns[k].Type) })
-	if i < 0 || f.EstimatedRows == 0 {
+	if i < 0 || !f.stored {
 		return ""
 	}
 	return f.dialect.Quote(f.Shape.Columns[f.Primary[i]].Name)
@@ -61,16 +66,32 @@ func (s *Source) divide(ctx context.Context, session sqlread.Session, f *feed) (
 	case s.byPlace(f):
 		conditions, err = session.(sqlread.Placer).Places(ctx, f.Table, s.cfg.ChunkRows)
 	case way != whole && f.looseKey() != "":
-		count := min(sqlread.ChunkCount(f.EstimatedRows, s.cfg.ChunkRows), mostScans)
-		if conditions, err = sqlread.SplitEvenly(ctx, session, f.looseKey(), f.From, count); len(conditions) > 1 {
-			conditions = append(conditions, f.looseKey()+" IS NULL")
-		}
+		conditions, err = s.looseRanges(ctx, session, f)
 	}
 	chunks := make([]chunk, len(conditions))
 	for i, where := range conditions {
 		chunks[i].Where = where
 	}
 	return chunks, err
+}
+
+// looseRanges goes by the width of the key's range too, as statistics may be stale or missing.
+func (s *Source) looseRanges(ctx context.Context, session sqlread.Session, f *feed) ([]string, error) {
+	span, err := sqlread.FindSpan(ctx, session, f.looseKey(), f.From)
+	if errors.Is(err, sqlread.ErrNotWhole) { // such as NaN
+		return []string{""}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	count := int64(mostScans)
+	if width := span.Width(); width.IsInt64() {
+		count = min(count, sqlread.ChunkCount(max(f.EstimatedRows, width.Int64()), s.cfg.ChunkRows))
+	}
+	conditions := sqlread.Between(f.looseKey(), span.Cuts(count))
+	if len(conditions) > 1 {
+		conditions = append(conditions, f.looseKey()+" IS NULL")
+	}
+	return conditions, nil
 }
 
 func (s *Source) span(ctx context.Context, session sqlread.Session, column, from string) (span sqlread.Span, err error) {
@@ -103,25 +124,69 @@ func (s *Source) ranges(ctx context.Context, session sqlread.Session, f *feed) (
 	return conditions, nil
 }
 
+// fillRanges returns the chunks of a query with range placeholders.
 func (s *Source) fillRanges(ctx context.Context, session sqlread.Session, f *feed) ([]chunk, error) {
-	column, from := f.ranged, f.From
-	if f.base != nil {
-		from = f.base.From
-	} else if i := findColumn(f.Shape, column[strings.LastIndex(column, ".")+1:]); i >= 0 {
-		column = f.dialect.Quote(f.Shape.Columns[i].Name)
-	} else if s.cfg.PartitionLowerBound == nil || s.cfg.PartitionUpperBound == nil {
-		return nil, fault.New("give both partition bounds, or select the column", "the range of %s cannot be found", column)
+	// The column is looked for in the query's first table, or else in its result.
+	table := cmp.Or(f.base, f.Table)
+	column, found := f.hookedColumn(table.Shape)
+	if !found && (s.cfg.PartitionLowerBound == nil || s.cfg.PartitionUpperBound == nil) {
+		return nil, fault.New("give both partition bounds, or select the column", "the range of %s cannot be found", f.ranged)
 	}
-	span, err := s.span(ctx, session, column, from)
+	quoted := f.dialect.Quote(column.Name)
+	span, err := s.span(ctx, session, quoted, table.From)
+	if err == nil && found && mayHaveFractions(column.Type) {
+		// Both ends of a range are included, so a fraction can fall between two ranges.
+		err = sqlread.RefuseFractions(ctx, session, quoted, table.From)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("find the range of %s: %w", column, err)
+		return nil, fmt.Errorf("find the range of %s: %w", f.ranged, err)
+	}
+	parts := span.Divide(int64(s.cfg.ParallelCopies))
+	// The span may be that of another table's column, so an end that has no bound is opened.
+	if f.base == nil || !f.query.readsOneTable() {
+		open, first, last := s.cfg.bound(widest(column.Type)), &parts[0], &parts[len(parts)-1]
+		if open.Low.Cmp(first.Low) < 0 {
+			first.Low = open.Low
+		}
+		if open.High.Cmp(last.High) > 0 {
+			last.High = open.High
+		}
 	}
 	var chunks []chunk
-	for _, part := range span.Divide(int64(s.cfg.ParallelCopies)) {
+	for _, part := range parts {
 		chunks = append(chunks, chunk{Filling: filling{Column: f.ranged, Low: part.Low.String(), High: part.High.String()}})
 	}
 	if !s.cfg.bounded() {
 		chunks = append(chunks, chunk{Filling: filling{Column: f.ranged, Low: "0", High: "0", Nulls: true}})
 	}
 	return chunks, nil
+}
+
+// hookedColumn finds the partition column, which may be written with a table's name before it.
+func (f *feed) hookedColumn(shape *change.Table) (change.Column, bool) {
+	i := slices.IndexFunc(shape.Columns, func(c change.Column) bool { return f.dialect.Quote(c.Name) == f.ranged })
+	if i < 0 {
+		i = findColumn(shape, f.ranged[strings.LastIndex(f.ranged, ".")+1:])
+	}
+	if i < 0 {
+		return change.Column{}, false
+	}
+	return shape.Columns[i], true
+}
+
+func mayHaveFractions(t change.Type) bool {
+	return t.Kind.Storage() == change.InFloats || t.Kind == change.Decimal && (t.Precision == 0 || t.Scale > 0)
+}
+
+func anyInt64() sqlread.Span {
+	return sqlread.Span{Low: big.NewInt(math.MinInt64), High: big.NewInt(math.MaxInt64)}
+}
+
+// widest returns ends for a column of that type. Those of an integer stay integers, so that its index serves.
+func widest(t change.Type) sqlread.Span {
+	if t.Kind != change.Decimal {
+		return anyInt64()
+	}
+	high, _ := new(big.Int).SetString(strings.Repeat("9", 38), 10)
+	return sqlread.Span{Low: new(big.Int).Neg(high), High: high}
 }

@@ -27,6 +27,7 @@ var (
 
 	anyHook   = regexp.MustCompile(`(?i)\?Adf\w*`)
 	whereWord = regexp.MustCompile(`(?i)\bWHERE\b`)
+	tableWord = regexp.MustCompile(`(?i)\b(FROM|JOIN)\b`)
 	// A column counts as tested where a comparison follows or precedes it.
 	testedColumn = regexp.MustCompile(`(?i)([<>=]\s*)?((?:\w+\.)?)\?AdfRangePartitionColumnName(\s*(?:[<>=]|BETWEEN\b))?`)
 	firstTable   = regexp.MustCompile(`(?i)\bFROM\s+((?:(?:[\pL_][\pL\d_$]*|"[^"]+"|\[[^\]]+\]|` + "`[^`]+`" + `)\.{0,2})+)`)
@@ -79,6 +80,11 @@ func nullTest(match string) string {
 // findsNulls reports whether a filling can select the rows whose column is NULL.
 func (t template) findsNulls() bool {
 	return t.fill(filling{Nulls: true}) != t.fill(filling{})
+}
+
+// readsOneTable is true only if the partition column is surely that of the first table.
+func (t template) readsOneTable() bool {
+	return len(tableWord.FindAllString(string(t), 2)) == 1 && !t.has("."+hookColumn)
 }
 
 // table returns the first table that the query names.

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/sources/internal/sqlread"
 	"github.com/millrace/millrace/stream/change"
 )
@@ -56,8 +57,23 @@ FROM INFORMATION_SCHEMA.TABLES WHERE UPPER(TABLE_SCHEMA) NOT IN ('INFORMATION_SC
 	return entries, nil
 }
 
-// Table implements sqlread.Session.
+// Table implements sqlread.Session. It finds the primary key where there is an INFORMATION_SCHEMA.
 func (s *Session) Table(ctx context.Context, name change.Name) (*sqlread.Table, error) {
+	t, err := s.Columns(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	err = t.FindKey(ctx, s, `SELECT c.COLUMN_NAME, 0 FROM INFORMATION_SCHEMA.TABLE_CONSTRAINTS k JOIN INFORMATION_SCHEMA.KEY_COLUMN_USAGE c
+ON c.CONSTRAINT_NAME = k.CONSTRAINT_NAME AND c.TABLE_SCHEMA = k.TABLE_SCHEMA AND c.TABLE_NAME = k.TABLE_NAME WHERE k.CONSTRAINT_TYPE = 'PRIMARY KEY'
+AND k.TABLE_SCHEMA = `+sqlread.QuoteText(name.Schema)+" AND k.TABLE_NAME = "+sqlread.QuoteText(name.Table)+" ORDER BY c.ORDINAL_POSITION")
+	if fault.IsTransient(err) {
+		return nil, err
+	}
+	return t, ctx.Err()
+}
+
+// Columns is Table with no look at the catalog.
+func (s *Session) Columns(ctx context.Context, name change.Name) (*sqlread.Table, error) {
 	t, err := sqlread.Probe(ctx, s, s.Dialect(), name, s.Dialect().Name(name))
 	if err == nil || !plain.MatchString(name.String()) {
 		return t, err

@@ -1,0 +1,32 @@
+//go:build cgo
+
+package sql_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/millrace/millrace/internal/testserver/postgres"
+	"github.com/millrace/millrace/sources/internal/sourcetest"
+	"github.com/millrace/millrace/sources/internal/sqlsource"
+)
+
+func onODBC(t *testing.T) database {
+	db := postgres.New(t)
+	return database{fmt.Sprintf("Driver=psqlodbcw.so;Server=127.0.0.1;Port=%d;Database=%s;UID=postgres;UseDeclareFetch=1", db.Server.Port, db.Name), "public", db.Exec}
+}
+
+func TestSuiteOverODBC(t *testing.T) {
+	t.Parallel()
+	runSuite(t, onODBC)
+}
+
+func TestThePrimaryKeyDividesAnODBCTable(t *testing.T) {
+	t.Parallel()
+	db, rig := onODBC(t), sourcetest.NewRig(t, 0)
+	db.exec(t, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 100)")
+	rig.Drain(db.source(t, sqlsource.Config{Table: "t", ChunkRows: 25}))
+	if key := rig.Shape(db.name("t")).Key; rig.LoadRows != 100 || rig.LoadChunks != 4 || len(key) > 0 {
+		t.Errorf("got %d rows in %d chunks, with the key %v", rig.LoadRows, rig.LoadChunks, key)
+	}
+}
