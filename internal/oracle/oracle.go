@@ -74,7 +74,8 @@ func (c Config) driverURL(ctx context.Context) (string, error) {
 		return "", err
 	}
 	u, err := url.Parse(text) // its error would quote the password
-	if err != nil || u.Scheme != "oracle" || u.Host == "" {
+	// After a bare / or # in a password, its start would be taken for the port, and the rest shown in errors.
+	if err != nil || u.Scheme != "oracle" || u.Host == "" || strings.Contains(u.Path+u.Fragment, "@") {
 		return "", fault.New(form, "the url is not an Oracle URL")
 	}
 	written, _ := u.User.Password()

@@ -69,7 +69,10 @@ SALES_LOW =
 }
 
 func TestBadURLsAreRefusedWithoutThePassword(t *testing.T) {
-	for _, text := range []secrets.Value{"oracle://u:hunter2%zz@h/s", "oracle://u:hunter2@h", "u/hunter2@h", "oracle://u:hunter2@h::/s"} {
+	for _, text := range []secrets.Value{
+		"oracle://u:hunter2%zz@h/s", "oracle://u:hunter2@h", "u/hunter2@h", "oracle://u:hunter2@h::/s",
+		"oracle://u:12/hunter2@h/s", "oracle://u:12/x#hunter2@h/s",
+	} {
 		_, err := Config{URL: text}.driverURL(t.Context())
 		if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "oracle://USER") {
 			t.Errorf("got %v", err)

@@ -24,8 +24,6 @@ func TestBadURLKeepsItsPassword(t *testing.T) {
 	}
 }
 
-// Any password survives its encoding, a refusal quotes nothing of the string, and
-// no spelling in the string overrides a setting.
 func TestAnAtSignOutsideThePasswordIsKept(t *testing.T) {
 	for url, want := range map[secrets.Value]string{"postgres://u:p@h/a@b": "u a@b", "postgres://h/d?user=u@server&password=p@s/s": "u@server d"} {
 		if config, err := postgres.Config(t.Context(), url, nil); err != nil || config.User+" "+config.Database != want {
@@ -34,6 +32,8 @@ func TestAnAtSignOutsideThePasswordIsKept(t *testing.T) {
 	}
 }
 
+// Any password survives its encoding, a refusal quotes nothing of the string, and
+// no spelling in the string overrides a setting.
 func FuzzConnectionString(f *testing.F) {
 	f.Add("jdbc:postgresql://u:p%40@[::1]:5433/d?timezone=Asia/Tokyo")
 	f.Add("host=h password='a b' TIMEZONE=Asia/Tokyo")
