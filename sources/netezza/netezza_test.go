@@ -207,6 +207,8 @@ func TestQueriesThatWouldRepeatOrLoseRowsAreRefused(t *testing.T) {
 		"does not fill":         {Query: "SELECT * FROM t WHERE mod(datasliceid, ?AdfPartitionCount) = ?AdfDataSliceCondition", PartitionOption: "none"},
 		"needs both":            {Query: "SELECT * FROM t WHERE ?AdfRangePartitionColumnName >= ?AdfRangePartitionLowbound"},
 		"is NULL would be lost": {Query: "SELECT * FROM t WHERE id BETWEEN ?AdfRangePartitionLowbound AND ?AdfRangePartitionUpbound"},
+		"write <=":              {Query: "SELECT * FROM t WHERE ?AdfRangePartitionColumnName >= ?AdfRangePartitionLowbound AND ?AdfRangePartitionColumnName < ?AdfRangePartitionUpbound"},
+		"or >=":                 {Query: "SELECT * FROM t WHERE ?AdfRangePartitionLowbound<t.?AdfRangePartitionColumnName AND t.?AdfRangePartitionColumnName <= ?AdfRangePartitionUpbound"},
 		"is above":              {Table: "t", PartitionLowerBound: new(int64(2)), PartitionUpperBound: new(int64(1))},
 	} {
 		_, err := netezza.New("s", netezza.Config{URL: "Server=127.0.0.1", Config: cfg})

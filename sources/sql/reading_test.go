@@ -85,6 +85,7 @@ func TestRangePlaceholdersLoseNoRow(t *testing.T) {
 	db.exec(t, `CREATE TABLE a (id int PRIMARY KEY, lot int); INSERT INTO a VALUES (10, 1), (20, 90);
 CREATE TABLE b (id int); INSERT INTO b VALUES (1), (15), (90);
 CREATE TABLE wide (id numeric(20)); INSERT INTO wide VALUES (-1e19), (1), (1e19);
+CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child () INHERITS (parent); INSERT INTO parent VALUES (5); INSERT INTO child VALUES (1), (9);
 CREATE TABLE halves (n numeric); INSERT INTO halves VALUES (1), (2.5), (4)`)
 	const ranged = "?AdfRangePartitionColumnName BETWEEN ?AdfRangePartitionLowbound AND ?AdfRangePartitionUpbound"
 	source := func(query, column string) sources.Source {
@@ -94,6 +95,10 @@ CREATE TABLE halves (n numeric); INSERT INTO halves VALUES (1), (2.5), (4)`)
 		{"SELECT id FROM a WHERE RANGED UNION ALL SELECT id FROM b WHERE RANGED", "", "1 10 15 20 90"},
 		{"SELECT a.id FROM a JOIN b ON b.id = a.lot WHERE RANGED", "b.id", "10 20"},
 		{"SELECT b.id FROM a, b WHERE b.id = a.lot AND b.RANGED", "id", "1 90"},
+		{"SELECT id FROM parent WHERE RANGED", "", "1 5 9"},
+		{"SELECT id FROM a x (lot, id) WHERE RANGED", "", "1 90"},
+		{"SELECT id FROM a x WHERE x.?AdfRangePartitionColumnName >= ?AdfRangePartitionLowbound AND x.?AdfRangePartitionColumnName < ?AdfRangePartitionUpbound + 1", "", "10 20"},
+		{"SELECT id FROM a JOIN (VALUES (90)) v (lot) USING (lot) WHERE ?AdfRangePartitionColumnName > ?AdfRangePartitionLowbound - 1 AND ?AdfRangePartitionColumnName < ?AdfRangePartitionUpbound + 1", "", "20"},
 		{"SELECT id::numeric FROM b WHERE RANGED", "b.id", "1 15 90"},
 		{"SELECT id FROM wide w WHERE RANGED", "w.id", "-10000000000000000000 1 10000000000000000000"},
 	} {

@@ -132,19 +132,24 @@ func (s *Source) fillRanges(ctx context.Context, session sqlread.Session, f *fee
 	if !found && (s.cfg.PartitionLowerBound == nil || s.cfg.PartitionUpperBound == nil) {
 		return nil, fault.New("give both partition bounds, or select the column", "the range of %s cannot be found", f.ranged)
 	}
+	// As the query writes it, the table may be in another database, or take in those that inherit from it.
+	from, sure := f.query.onlyTable()
+	if sure = sure && f.base != nil; !sure {
+		from = table.From
+	}
 	quoted := f.dialect.Quote(column.Name)
-	span, err := s.span(ctx, session, quoted, table.From)
+	span, err := s.span(ctx, session, quoted, from)
 	if err == nil && found && mayHaveFractions(column.Type) {
 		// Both ends of a range are included, so a fraction can fall between two ranges.
-		err = sqlread.RefuseFractions(ctx, session, quoted, table.From)
+		err = sqlread.RefuseFractions(ctx, session, quoted, from)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("find the range of %s: %w", f.ranged, err)
 	}
 	parts := span.Divide(int64(s.cfg.ParallelCopies))
 	// The span may be that of another table's column, so an end that has no bound is opened.
-	if f.base == nil || !f.query.readsOneTable() {
-		open, first, last := s.cfg.bound(widest(column.Type)), &parts[0], &parts[len(parts)-1]
+	if !sure {
+		open, first, last := s.cfg.bound(f.query.widest(column.Type)), &parts[0], &parts[len(parts)-1]
 		if open.Low.Cmp(first.Low) < 0 {
 			first.Low = open.Low
 		}
@@ -183,10 +188,15 @@ func anyInt64() sqlread.Span {
 }
 
 // widest returns ends for a column of that type. Those of an integer stay integers, so that its index serves.
-func widest(t change.Type) sqlread.Span {
-	if t.Kind != change.Decimal {
-		return anyInt64()
+func (t template) widest(column change.Type) sqlread.Span {
+	span := anyInt64()
+	if column.Kind == change.Decimal {
+		span.High.SetString(strings.Repeat("9", 38), 10)
+		span.Low.Neg(span.High)
 	}
-	high, _ := new(big.Int).SetString(strings.Repeat("9", 38), 10)
-	return sqlread.Span{Low: new(big.Int).Neg(high), High: high}
+	if shiftedBound.MatchString(string(t)) { // "< bound + 1" must not overflow
+		span.Low.Add(span.Low, big.NewInt(1))
+		span.High.Sub(span.High, big.NewInt(1))
+	}
+	return span
 }

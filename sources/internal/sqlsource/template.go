@@ -31,6 +31,12 @@ var (
 	// A column counts as tested where a comparison follows or precedes it.
 	testedColumn = regexp.MustCompile(`(?i)([<>=]\s*)?((?:\w+\.)?)\?AdfRangePartitionColumnName(\s*(?:[<>=]|BETWEEN\b))?`)
 	firstTable   = regexp.MustCompile(`(?i)\bFROM\s+((?:(?:[\pL_][\pL\d_$]*|"[^"]+"|\[[^\]]+\]|` + "`[^`]+`" + `)\.{0,2})+)`)
+
+	aliasThenWhere = regexp.MustCompile(`(?i)^(\s+(AS\s+)?\w+)?\s+WHERE\b`)
+	shiftedBound   = regexp.MustCompile(`\` + hookLow + `\s*-\s*1\b|\` + hookHigh + `\s*\+\s*1\b`)
+	// With arithmetic on either side, as in "< bound + 1", a strict comparison may be right.
+	strictTest = regexp.MustCompile(strings.NewReplacer("COLUMN", `(\w+\.)?\`+hookColumn, "LOW", `\`+hookLow, "HIGH", `\`+hookHigh).Replace(
+		`[^-+\s]\s+\(*(COLUMN\s*(<\s*HIGH|>\s*LOW)|(HIGH\s*>|LOW\s*<)\s*COLUMN)\s*([^-+:\s]|$)`))
 )
 
 func (t template) hooked() bool { return anyHook.MatchString(string(t)) }
@@ -82,9 +88,13 @@ func (t template) findsNulls() bool {
 	return t.fill(filling{Nulls: true}) != t.fill(filling{})
 }
 
-// readsOneTable is true only if the partition column is surely that of the first table.
-func (t template) readsOneTable() bool {
-	return len(tableWord.FindAllString(string(t), 2)) == 1 && !t.has("."+hookColumn)
+// onlyTable returns the query's table as it is written, if that surely has all the values of the partition column.
+func (t template) onlyTable() (string, bool) {
+	at := firstTable.FindStringSubmatchIndex(string(t))
+	if at == nil || len(tableWord.FindAllString(string(t), 2)) > 1 || !aliasThenWhere.MatchString(string(t[at[1]:])) {
+		return "", false
+	}
+	return string(t[at[2]:at[3]]), true
 }
 
 // table returns the first table that the query names.
@@ -116,6 +126,8 @@ func (c Config) validateHooks() error {
 		return setting.Invalid("query", "to be read by data slice it needs the condition mod(datasliceid, %s) = %s", hookCount, hookSlice)
 	case t.hasAny(rangeHooks) && (!t.has(hookLow) || !t.has(hookHigh)):
 		return setting.Invalid("query", "to be read by range it needs both %s and %s", hookLow, hookHigh)
+	case strictTest.MatchString(c.Query) && (c.ParallelCopies != 1 || !c.bounded()):
+		return setting.Invalid("query", "a range includes both its ends, so < or > would lose rows; write <= or >=")
 	case t.hasAny(rangeHooks) && !c.bounded() && !t.findsNulls():
 		return setting.Invalid("query", "with no bounds it must compare %s itself with them, or rows in which the column is NULL would be lost", hookColumn)
 	}
