@@ -79,6 +79,16 @@ INSERT INTO t VALUES (1e30, 9223372036854775807), (-1e30, -9223372036854775808),
 	}
 }
 
+func TestAKeyColumnThatTakesNoLiteralDividesNothing(t *testing.T) {
+	t.Parallel()
+	db, rig := onPostgres(t), sourcetest.NewRig(t, 0)
+	db.exec(t, `CREATE TYPE pair AS (a int, b int); CREATE TABLE t (lot int, p pair, PRIMARY KEY (lot, p)); CREATE TABLE u (p pair PRIMARY KEY);
+INSERT INTO t SELECT n % 2, (n, n)::pair FROM generate_series(1, 20) n; INSERT INTO u SELECT p FROM t`)
+	if rig.Drain(db.source(t, sqlsource.Config{Tables: patterns(t, "public.%"), ChunkRows: 3})); rig.LoadRows != 40 {
+		t.Errorf("got %d rows of 40", rig.LoadRows)
+	}
+}
+
 func TestRangePlaceholdersLoseNoRow(t *testing.T) {
 	t.Parallel()
 	db := onPostgres(t)

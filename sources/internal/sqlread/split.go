@@ -193,6 +193,9 @@ func (w walker) cuts(ctx context.Context, key change.Column, within string, most
 	var cuts []string
 	for after := ""; len(cuts) < most; {
 		value, found, err := Value(ctx, w.session, d.Nth(column, w.from+Where(within, after), w.step), key.Type.Kind)
+		if err != nil && len(cuts) == 1 && !fault.IsTransient(err) {
+			return nil, ctx.Err() // the type does not compare with a literal, as PostgreSQL's composite ones do not
+		}
 		if err != nil || !found {
 			return cuts, err
 		}
