@@ -49,9 +49,13 @@ func (s *Sink) Check(ctx context.Context, inputs map[string][]*change.Table) []e
 // check cannot tell which tables the sink has written, so what matters only to others is a warning.
 func (d *design) check(existing *Existing) (b *binding, problems []error) {
 	warn := func(err error) { problems = append(problems, fault.Warning(err)) }
-	if err := d.allows(existing, &record{}); err != nil && existing == nil && !d.options.skipsMissing() && len(d.options.PreSQL) == 0 {
+	switch err := d.allows(existing, &record{}); {
+	case err == nil:
+	case existing == nil && d.options.skipsMissing():
+		warn(fault.New("create it if you want them", "the target table %s does not exist, so its rows are passed over", d.name()))
+	case existing == nil && len(d.options.PreSQL) == 0:
 		problems = append(problems, err)
-	} else if err != nil {
+	default:
 		warn(err)
 	}
 	b, err := d.bind(d.kept(existing, &record{}))

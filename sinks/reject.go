@@ -140,7 +140,8 @@ func (c *claim) stopUnlessPassed(ctx context.Context, allowance *budget, id, cau
 	if passed, err := rejects.Passed(ctx, c.env.Bus, c.lane.Name, id); passed || err != nil {
 		return err
 	}
-	return fault.New(fmt.Sprintf("look at reject %s with `millrace rejects`, and pass it there; or set on_misfit, raise reject_limit, or set on_error: skip", id),
+	pass := fmt.Sprintf("look at reject %s with `millrace rejects`, and pass it with `millrace rejects CONFIG %s --pass %[1]s`", id, c.name)
+	return fault.New(pass+"; or set on_misfit, raise reject_limit, or set on_error: skip",
 		"a row of %s is past the reject_limit of %d for %s: %s", allowance.table, allowance.limit, allowance.scope, cause)
 }
 

@@ -45,10 +45,11 @@ func rejectLimit(r *Rig) {
 	r.Change(wide, "insert 1|1", "insert 2|700000", "insert 3|800000", "delete 9|900000")
 	r.Fails("reject_limit of 0", `column "n"`, "millrace rejects")
 	r.Config.RejectLimit = new(1)
-	r.Fails("reject_limit of 1")
+	stored := r.wantRejects("700000", "800000")
+	// With the sink's name, the command also works once a reader has taken the reject.
+	r.Fails("reject_limit of 1", "`millrace rejects CONFIG "+r.name+" --pass "+stored[1].ID+"`")
 	r.Want("amounts", "9|9")
 
-	stored := r.wantRejects("700000", "800000")
 	r.must(r.pass(stored[1].ID))
 	r.Drain()
 	r.Want("amounts", "1|1")

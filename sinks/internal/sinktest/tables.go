@@ -98,6 +98,11 @@ func missingTable(r *Rig) {
 	r.Fails("items does not exist", "TABLE_NOT_FOUND")
 
 	r.Config.TableAction, r.Config.IgnoreErrors = "", []sinks.Ignorable{sinks.TableNotFound}
+	sink, err := r.New(r.name, r.Config)
+	r.must(err)
+	if problems := fmt.Sprint(sink.Check(r.Context, map[string][]*change.Table{r.from: {items}})); !strings.Contains(problems, "its rows are passed over") {
+		r.Errorf("check should warn of what becomes of the rows: %s", problems)
+	}
 	r.Drain()
 	r.Load(items, "2|ink|b")
 	r.Drain()
