@@ -85,11 +85,13 @@ func (c *claim) admit(ctx context.Context, mark stream.Mark, event change.Event)
 	if altered, ok := event.(*change.SchemaChange); ok {
 		return nil, c.alter(ctx, mark, altered)
 	}
+	name := event.Shape().Name
 	designs, err := c.designsOf(event.Shape())
-	if err != nil {
+	if err != nil && len(c.sources[name]) > 0 {
+		return nil, c.stopAtShape(ctx, err)
+	} else if err != nil {
 		return nil, err
 	}
-	name := event.Shape().Name
 	if _, loads := event.(*change.LoadBegin); loads && len(designs) == 0 && c.writes(c.lane, name) && !slices.Contains(c.state.Unmapped, name) {
 		c.state.Unmapped, c.dirty = append(c.state.Unmapped, name), true
 	}

@@ -25,12 +25,12 @@ func (c *claim) alter(ctx context.Context, mark stream.Mark, event *change.Schem
 	}
 	designs, err := c.designsOf(event.Table)
 	if err != nil {
-		return err
+		return c.stopAtShape(ctx, err)
 	}
 	for _, d := range designs {
 		announced := &announcement{d.mapped.Translate(event), mark.ID}
 		if d.options.SchemaChanges == SchemaHalt && (event.Dropped || event.FormerName != nil) {
-			return d.halt("was dropped or renamed")
+			return c.stopAtShape(ctx, d.halt("was dropped or renamed"))
 		}
 		c.presume(d, event, announced)
 		if event.FormerName != nil {
@@ -85,6 +85,12 @@ func (c *claim) presume(d *design, event *change.SchemaChange, announced *announ
 	c.dirty = true
 }
 
+// stopAtShape commits the rows from before a table's new shape, and returns the cause. Its
+// cure fits the mapping or the target to that shape, and those rows would then not suit them.
+func (c *claim) stopAtShape(ctx context.Context, cause error) error {
+	return cmp.Or(c.settle(ctx), cause)
+}
+
 func (d *design) halt(what string) error {
 	return fault.New("set schema_changes to process or ignore; with ignore, alter the target yourself first", "%s %s, and schema_changes is halt", d.source(), what)
 }
@@ -132,7 +138,7 @@ func (c *claim) evolve(ctx context.Context, d *design, r *record, announced *ann
 		return nil
 	}
 	if d.options.SchemaChanges == SchemaHalt {
-		return d.halt("no longer has the columns and key that " + d.name().String() + " was written with")
+		return c.stopAtShape(ctx, d.halt("no longer has the columns and key that "+d.name().String()+" was written with"))
 	}
 	if err := c.settle(ctx); err != nil {
 		return err

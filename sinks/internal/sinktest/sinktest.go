@@ -56,6 +56,7 @@ var engineCases = []testCase{
 	{"mapping_options", mappingOptions}, {"collision", collision}, {"collision_of_loads", collisionOfLoads}, {"informatica_actions", informaticaActions},
 	{"missing_table", missingTable}, {"dropped_table", droppedTable},
 	{"scripts", scripts}, {"schema_policies", schemaPolicies},
+	{"halted_rename", haltedRename}, {"halted_drop", haltedDrop}, {"outdated_mapping", outdatedMapping},
 	{"reject_limit", rejectLimit}, {"reject_limit_of_load", rejectLimitOfLoad}, {"equal_bad_rows", equalBadRows},
 	{"misfits", misfits}, {"duplicate_key", duplicateKey},
 }

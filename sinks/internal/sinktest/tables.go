@@ -183,6 +183,55 @@ func schemaPolicies(r *Rig) {
 	r.Fails(`column "price"`, "a type that holds both")
 }
 
+// haltedRename follows the cure of a halt, which would not suit the rows from before the change.
+func haltedRename(r *Rig) {
+	r.Config.SchemaChanges = sinks.SchemaHalt
+	r.Load(items, "1|pen|a")
+	r.Drain()
+	r.Change(items, "insert 2|ink|b")
+	r.Send(&change.SchemaChange{Table: relabelled, Renamed: []change.Rename{{From: "name", To: "label"}}})
+	r.Change(relabelled, "insert 3|cap|c")
+	r.Fails("schema_changes is halt")
+	r.Want("items", "1|pen|a", "2|ink|b")
+
+	r.Exec("DROP TABLE " + r.table("items"))
+	r.create("items", relabelled, "1|pen|a", "2|ink|b")
+	r.Config.SchemaChanges = sinks.SchemaIgnore
+	r.Drain()
+	r.Want("items", "1|pen|a", "2|ink|b", "3|cap|c")
+}
+
+func haltedDrop(r *Rig) {
+	r.Config.SchemaChanges = sinks.SchemaHalt
+	r.Change(items, "insert 1|pen|a")
+	r.Send(&change.SchemaChange{Table: items, Dropped: true})
+	r.Fails("was dropped or renamed")
+	r.Want("items", "1|pen|a")
+}
+
+var relabelled = rows.Table("shop.items", "id int64 key", "label string(8)", "note string(40)")
+
+// outdatedMapping has the source rename a column that the mapping names, so that no mapping suits both shapes.
+func outdatedMapping(r *Rig) {
+	mapTitle := func(column string) {
+		r.Config.Mapping.Tables = nil
+		r.route("shop.items,items ColumnMap(title="+column+")", sinks.TableOptions{})
+	}
+	mapTitle("name")
+	r.Change(items, "insert 1|pen|a")
+	r.Send(&change.SchemaChange{Table: relabelled, Renamed: []change.Rename{{From: "name", To: "label"}}})
+	r.Change(relabelled, "insert 2|ink|b")
+	r.Fails(`no column "name"`)
+
+	mapTitle("label")
+	r.Change(items, "insert 3|cap|c") // back again, and unannounced
+	r.Fails(`no column "label"`)
+
+	mapTitle("name")
+	r.Drain()
+	r.WantOf("items", []string{"id", "title"}, "1|pen", "2|ink", "3|cap")
+}
+
 // droppedTable follows each cure that the error gives.
 func droppedTable(r *Rig) {
 	drop := func() {
