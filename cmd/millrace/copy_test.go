@@ -45,6 +45,32 @@ func TestCopyOfAFileReloadsAndSharesItsTarget(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedCopyAppendsItsRowsOnce(t *testing.T) {
+	t.Parallel()
+	source := postgres.New(t)
+	source.Exec(t, "CREATE TABLE orders AS SELECT generate_series(1, 2) id")
+	for name, from := range map[string]string{"file": "orders.csv", "sql": source.URL} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, target := millrace.New(t, copied), postgres.New(t)
+			p.Write("orders.csv", "id\n1\n2\n")
+			command := []string{"copy", from, target.URL, "--target", "mode=append", "--target", "pre_sql=SELECT pg_advisory_xact_lock(1)"}
+			holder := target.Session(t)
+			holder.Exec(t, "SELECT pg_advisory_lock(1)")
+			first := p.Start(command...)
+			millrace.Eventually(t, "the sink waits with all the rows", func() bool {
+				return target.Value(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'") == "1"
+			})
+			first.Kill()
+			holder.Exec(t, "SELECT pg_advisory_unlock(1)")
+			for _, rows := range []string{"2", "4"} {
+				p.Run(command...)
+				want(t, target.Value(t, "SELECT count(*) FROM orders"), rows)
+			}
+		})
+	}
+}
+
 func TestCopyLeavesASlotOnlyWhenFollowing(t *testing.T) {
 	t.Parallel()
 	source, target := postgres.New(t), postgres.New(t)
