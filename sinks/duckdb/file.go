@@ -180,14 +180,51 @@ func attach(path string) string {
 	return "ATTACH " + dialect{}.Literal(path) + " AS " + catalog + " (" + options + ")"
 }
 
+// create makes an absent file under another name first. A crash or a full disk would
+// otherwise leave it without its headers, and DuckDB refuses such a file for good.
+func (f *file) create(ctx context.Context, connector *duckdb.Connector) error {
+	draft := f.path + ".creating"
+	if err := unlessAbsent(os.Remove(draft)); err != nil {
+		return err
+	}
+	if _, err := os.Lstat(f.path); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	err := run(ctx, connector, attach(draft), "DETACH "+catalog)
+	if err == nil {
+		// Unlike a rename, this cannot replace a file that another process has just made.
+		// On a file system without links, DuckDB makes the file in place.
+		_ = os.Link(draft, f.path)
+	}
+	return errors.Join(err, unlessAbsent(os.Remove(draft)))
+}
+
 // open starts an instance that can reach only its own files, and downloads nothing.
 func (f *file) open(ctx context.Context, memory setting.Size) (*duckdb.Connector, error) {
 	connector, err := duckdb.NewConnector("", nil)
 	if err != nil {
 		return nil, err
 	}
+	if err = f.create(ctx, connector); err == nil {
+		err = f.confine(ctx, connector, memory)
+	}
+	if err == nil {
+		return connector, nil
+	}
+	_ = connector.Close() // nothing is attached
+	switch {
+	case strings.Contains(err.Error(), "Could not set lock on file"):
+		return nil, fault.Transient(fault.New("close it there; `millrace query` reads the file while a node has it", "another process has %s open: %w", f.path, err))
+	case strings.Contains(err.Error(), "not a valid DuckDB database file"):
+		return nil, fault.New("name another path, or remove the file if it is empty", "open %s: %w", f.path, err)
+	}
+	return nil, fmt.Errorf("open %s: %w", f.path, err)
+}
+
+// confine attaches the file, and then shuts all others out.
+func (f *file) confine(ctx context.Context, connector *duckdb.Connector, memory setting.Size) error {
 	literal := dialect{}.Literal
-	err = run(ctx, connector,
+	return run(ctx, connector,
 		"SET autoinstall_known_extensions = false",
 		"SET autoload_known_extensions = false",
 		allow(memory),
@@ -202,12 +239,4 @@ func (f *file) open(ctx context.Context, memory setting.Size) (*duckdb.Connector
 		"SET allowed_directories = ["+literal(stagingFolder(f.path))+"]",
 		"SET enable_external_access = false",
 	)
-	if err == nil {
-		return connector, nil
-	}
-	_ = connector.Close() // nothing is attached
-	if strings.Contains(err.Error(), "Could not set lock on file") {
-		return nil, fault.Transient(fault.New("close it there; `millrace query` reads the file while a node has it", "another process has %s open: %w", f.path, err))
-	}
-	return nil, fmt.Errorf("open %s: %w", f.path, err)
 }
