@@ -17,8 +17,14 @@ type curable struct {
 func (e *curable) Error() string { return e.cause.Error() + "; to fix: " + e.cure }
 func (e *curable) Unwrap() error { return e.cause }
 
-// WithCure returns cause followed by what the user should do about it.
-func WithCure(cause error, cure string) error { return &curable{cause, cure} }
+// WithCure returns cause followed by what the user should do about it. An error may be
+// classified at several layers, so a cure that it has already is not said again.
+func WithCure(cause error, cure string) error {
+	if cured, ok := errors.AsType[*curable](cause); ok && cured.cure == cure {
+		return cause
+	}
+	return &curable{cause, cure}
+}
 
 // New is WithCure for a cause that is formatted as by fmt.Errorf.
 func New(cure, format string, args ...any) error {

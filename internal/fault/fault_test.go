@@ -25,3 +25,10 @@ func TestMarksSurviveWrappingAndKeepTheCause(t *testing.T) {
 		t.Error("no error became one")
 	}
 }
+
+func TestACureIsSaidOnce(t *testing.T) {
+	err := fault.WithCure(fmt.Errorf("connect: %w", fault.WithCure(io.EOF, "wait")), "wait")
+	if got := fault.WithCure(err, "or leave").Error(); got != "connect: EOF; to fix: wait; to fix: or leave" {
+		t.Error(got)
+	}
+}
