@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/sources/file/internal/columnar"
 	"github.com/millrace/millrace/stream/change"
 )
 
@@ -36,9 +37,9 @@ func (v *survey) lookAtParquet(ctx context.Context, in *input) error {
 		}
 		c.Reading.Type = both
 	}
-	for group, rows := range file.Groups() {
+	for span, rows := range file.Spans(chunkSize) {
 		part := v.newChunk(in)
-		part.Group, part.Line = group, in.lastLine+1
+		part.Group, part.MoreGroups, part.Line = span.Group, span.More, in.lastLine+1
 		if v.rows, in.lastLine = v.rows+rows, in.lastLine+rows; in.lastLine > in.after {
 			v.chunks = append(v.chunks, part)
 		}
@@ -72,7 +73,7 @@ func (v *survey) readParquet(ctx context.Context, in *input, part chunk, to rece
 		slots, kinds = append(slots, slot), append(kinds, v.table.Columns[slot].Type.Kind)
 	}
 	next := part.Line
-	return file.Read(part.Group, kinds, func(own []*change.Vector) error {
+	return file.Read(columnar.Span{Group: part.Group, More: part.MoreGroups}, kinds, func(own []*change.Vector) error {
 		count := own[0].Len()
 		skip := int(min(max(in.after+1-next, 0), int64(count)))
 		numbers := make([]int64, count-skip)

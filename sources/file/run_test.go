@@ -48,7 +48,7 @@ func TestSuiteOnWhatCannotBeDivided(t *testing.T) {
 		"compressed": {file.Config{Table: "t", Compression: "gzip"}, func(_ *testing.T, rows []sourcetest.Row) string { return packed(csvOf(rows), gzip.NewWriter) }},
 		"re-encoded and watched": {file.Config{Table: "t", Encoding: "windows-1252", Watch: true, Settle: time.Nanosecond},
 			func(_ *testing.T, rows []sourcetest.Row) string { return csvOf(rows) }},
-		"one row group": {file.Config{Table: "t", Format: "parquet"}, func(t *testing.T, rows []sourcetest.Row) string { return parquetOf(t, rows...) }},
+		"many small row groups": {file.Config{Table: "t", Format: "parquet"}, func(t *testing.T, rows []sourcetest.Row) string { return parquetOf(t, rows...) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/stream/change"
 )
 
-// chunkSize is the bytes of plain text that a resumed load may have to read again.
+// chunkSize is the bytes of plain text, or of small row groups, that a resumed load may have to read again.
 const chunkSize = 4 << 20
 
 // chunk is a part of a file that can be read by itself.
@@ -23,9 +23,11 @@ type chunk struct {
 	// Offset, Length and Line place a part of verbatim text; Length 0 is the whole file.
 	Offset int64 `json:"offset,omitempty"`
 	Length int64 `json:"length,omitempty"`
-	// Line is in Parquet the number of the row group's first row.
-	Line  int64 `json:"line,omitempty"`
-	Group int   `json:"group,omitempty"`
+	// Line is in Parquet the number of the chunk's first row.
+	Line int64 `json:"line,omitempty"`
+	// Group and MoreGroups are a columnar.Span.
+	Group      int `json:"group,omitempty"`
+	MoreGroups int `json:"more_groups,omitempty"`
 	// Config is a digest of the options, which a resumed load must share.
 	Config string `json:"config"`
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 
 	"github.com/parquet-go/parquet-go"
 
@@ -74,26 +75,70 @@ func (f *File) addLeaves(c *parquet.Column) error {
 	return nil
 }
 
-// Groups returns the number of rows in each row group.
-func (f *File) Groups() []int64 {
-	var rows []int64
-	for _, group := range f.file.RowGroups() {
-		rows = append(rows, group.NumRows())
+// Span is a row group, and the More that follow it.
+type Span struct{ Group, More int }
+
+// Spans divides the file, and yields each span with its number of rows. Small row groups are
+// joined up to about the given bytes: the footer, which grows with them, is read for each span.
+func (f *File) Spans(bytes int64) iter.Seq2[Span, int64] {
+	return func(yield func(Span, int64) bool) {
+		groups := f.file.Metadata().RowGroups
+		var first int
+		var rows, size int64
+		for i := range groups {
+			if rows, size = rows+groups[i].NumRows, size+groups[i].TotalByteSize; size < bytes && i+1 < len(groups) {
+				continue
+			}
+			if !yield(Span{first, i - first}, rows) {
+				return
+			}
+			first, rows, size = i+1, 0, 0
+		}
 	}
-	return rows
 }
 
-// Read calls emit with a row group's rows, about a frame at a time, in vectors of the
+// Read calls emit with a span's rows, about a frame at a time, in vectors of the
 // given kinds: those of Columns, or wider ones of the same storage.
-func (f *File) Read(group int, kinds []change.Kind, emit func([]*change.Vector) error) (err error) {
+func (f *File) Read(span Span, kinds []change.Kind, emit func([]*change.Vector) error) (err error) {
 	defer survive(&err)
-	source := f.file.RowGroups()[group]
-	rows := source.Rows()
-	defer rows.Close()
 	a := assembler{file: f, values: make([][]parquet.Value, len(f.leaves))}
 	buffer, fields := make([]parquet.Row, 64), f.file.Root().Columns()
 	var vectors []*change.Vector
 	room := 0
+	add := func(rows []parquet.Row) error {
+		for _, kind := range kinds[len(vectors):] {
+			vectors = append(vectors, change.NewVector(kind, room))
+		}
+		for _, row := range rows {
+			a.appendRow(vectors, fields, row)
+		}
+		size := 0
+		for _, v := range vectors {
+			size += v.Size()
+		}
+		if size < stream.FrameSize {
+			return nil
+		}
+		full := vectors
+		room, vectors = full[0].Len(), nil
+		return emit(full)
+	}
+	for group := span.Group; group <= span.Group+span.More; group++ {
+		if err := f.readGroup(group, buffer, add); err != nil {
+			return err
+		}
+	}
+	if vectors == nil {
+		return nil
+	}
+	return emit(vectors)
+}
+
+// readGroup calls use with the rows of a row group, a buffer at a time.
+func (f *File) readGroup(group int, buffer []parquet.Row, use func([]parquet.Row) error) error {
+	source := f.file.RowGroups()[group]
+	rows := source.Rows()
+	defer rows.Close()
 	for left := source.NumRows(); left > 0; {
 		n, err := rows.ReadRows(buffer)
 		if err != nil && !errors.Is(err, io.EOF) {
@@ -102,21 +147,8 @@ func (f *File) Read(group int, kinds []change.Kind, emit func([]*change.Vector) 
 		if left -= int64(n); n == 0 {
 			return fmt.Errorf("row group %d lacks %d of its rows", group+1, left)
 		}
-		for _, kind := range kinds[len(vectors):] {
-			vectors = append(vectors, change.NewVector(kind, room))
-		}
-		for _, row := range buffer[:n] {
-			a.appendRow(vectors, fields, row)
-		}
-		size := 0
-		for _, v := range vectors {
-			size += v.Size()
-		}
-		if size >= stream.FrameSize || left <= 0 {
-			if err := emit(vectors); err != nil {
-				return err
-			}
-			room, vectors = vectors[0].Len(), nil
+		if err := use(buffer[:n]); err != nil {
+			return err
 		}
 	}
 	return nil
