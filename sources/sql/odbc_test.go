@@ -30,3 +30,11 @@ func TestThePrimaryKeyDividesAnODBCTable(t *testing.T) {
 		t.Errorf("got %d rows in %d chunks, with the key %v", rig.LoadRows, rig.LoadChunks, key)
 	}
 }
+
+func TestBoundsOverODBCAreOfTheKeyColumns(t *testing.T) {
+	t.Parallel()
+	db, rig := onODBC(t), sourcetest.NewRig(t, 0)
+	db.exec(t, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 20), (2, 10)")
+	rig.Drain(db.source(t, sqlsource.Config{Table: "t", KeyColumns: []string{"n"}, PartitionOption: "dynamic_range", PartitionUpperBound: new(int64(10))}))
+	sourcetest.Equal(t, rig.Rows(db.name("t")), []string{"2|10"})
+}

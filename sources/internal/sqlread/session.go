@@ -84,6 +84,8 @@ type Table struct {
 	Select []string
 	// Primary is the declared primary key, enforced or not.
 	Primary []int
+	// PrimaryYields is true if the key that a config names divides the table in Primary's place.
+	PrimaryYields bool
 	// EstimatedRows is 0 if unknown.
 	EstimatedRows int64
 	// Placed is true if the session is a Placer that can divide the table.

@@ -200,7 +200,7 @@ func (s *Source) complete(f *feed) (err error) {
 			}
 		}
 		f.enforced = f.enforced && key[0] == f.Shape.Key[0]
-		if f.Shape.Key = key; len(f.Primary) == 0 {
+		if f.Shape.Key = key; len(f.Primary) == 0 || f.PrimaryYields {
 			f.Primary = key
 		}
 	}

@@ -63,6 +63,7 @@ func (s *Session) Table(ctx context.Context, name change.Name) (*sqlread.Table, 
 	if err != nil {
 		return nil, err
 	}
+	t.PrimaryYields = true
 	err = t.FindKey(ctx, s, `SELECT c.COLUMN_NAME, 0 FROM INFORMATION_SCHEMA.TABLE_CONSTRAINTS k JOIN INFORMATION_SCHEMA.KEY_COLUMN_USAGE c
 ON c.CONSTRAINT_NAME = k.CONSTRAINT_NAME AND c.TABLE_SCHEMA = k.TABLE_SCHEMA AND c.TABLE_NAME = k.TABLE_NAME WHERE k.CONSTRAINT_TYPE = 'PRIMARY KEY'
 AND k.TABLE_SCHEMA = `+sqlread.QuoteText(name.Schema)+" AND k.TABLE_NAME = "+sqlread.QuoteText(name.Table)+" ORDER BY c.ORDINAL_POSITION")
