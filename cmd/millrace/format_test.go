@@ -8,11 +8,10 @@ import (
 	"github.com/millrace/millrace/internal/testserver/millrace"
 )
 
-// TestStoredFormatsResume opens what each released format stored; see testdata/formats/README.md.
+// eachArchive runs a test on what each released format stored; see testdata/formats/README.md.
 // An archive is never rewritten: a new format adds one.
-func TestStoredFormatsResume(t *testing.T) {
-	t.Parallel()
-	archives, _ := filepath.Glob("testdata/formats/*.tar.gz")
+func eachArchive(t *testing.T, folder string, test func(*testing.T, *millrace.Project)) {
+	archives, _ := filepath.Glob(filepath.Join(folder, "*.tar.gz"))
 	if len(archives) == 0 {
 		t.Fatal("there is no archive")
 	}
@@ -20,14 +19,33 @@ func TestStoredFormatsResume(t *testing.T) {
 		t.Run(filepath.Base(archive), func(t *testing.T) {
 			p := millrace.New(t, "")
 			mustRun(t, exec.Command("tar", "-xzf", archive, "-C", p.Dir))
-			want(t, string(taskStatus(p, "audit").State), "paused")
-			want(t, p.Value("audit", "SELECT max(id) FROM orders"), "320")
-			p.Run("resume", cfg)
-			wantText(t, p.Drain(), "sink replica shop.orders 62 20 40 2 0", "sink audit shop.orders 124")
-			want(t, p.Value("replica", "SELECT count(*) || ' ' || max(id) FROM orders"), "334 360")
-			want(t, p.Value("audit", "SELECT count(*) FROM orders WHERE _millrace_op = 'insert'"), "60")
-			want(t, p.Value("audit", appendedOnce), "0")
-			wantText(t, p.Run("verify", cfg, "--sink", "replica"), "main.customers equal 500", "main.orders equal 334")
+			test(t, p)
 		})
 	}
+}
+
+func TestStoredFormatsResume(t *testing.T) {
+	t.Parallel()
+	eachArchive(t, "testdata/formats", func(t *testing.T, p *millrace.Project) {
+		want(t, string(taskStatus(p, "audit").State), "paused")
+		want(t, p.Value("audit", "SELECT max(id) FROM orders"), "320")
+		p.Run("resume", cfg)
+		wantText(t, p.Drain(), "sink replica shop.orders 62 20 40 2 0", "sink audit shop.orders 124")
+		want(t, p.Value("replica", "SELECT count(*) || ' ' || max(id) FROM orders"), "334 360")
+		want(t, p.Value("audit", "SELECT count(*) FROM orders WHERE _millrace_op = 'insert'"), "60")
+		want(t, p.Value("audit", appendedOnce), "0")
+		wantText(t, p.Run("verify", cfg, "--sink", "replica"), "main.customers equal 500", "main.orders equal 334")
+	})
+}
+
+// Only the stored state tells which rows were taken, and that the new dates have the day first.
+func TestStoredFormatsResumeWatchedFiles(t *testing.T) {
+	t.Parallel()
+	eachArchive(t, "testdata/formats/files", func(t *testing.T, p *millrace.Project) {
+		p.Write("in/taken.csv", "id,price,day\n3,3.00,14/03/2024\n4,4.00,01/04/2024\n")
+		p.Write("in/new.csv", "id,price,day\n5,5.00,02/05/2024\n")
+		p.Drain()
+		want(t, p.Value("log", "SELECT string_agg(concat_ws(' ', id, _millrace_op, day), ', ' ORDER BY id) FROM sales"),
+			"1 read 2024-01-31, 2 read 2024-02-13, 3 insert 2024-03-14, 4 insert 2024-04-01, 5 insert 2024-05-02")
+	})
 }
