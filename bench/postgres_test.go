@@ -18,11 +18,11 @@ const striimFilter = "SELECT * FROM shop WHERE META(x, OperationName).toString()
 // BenchmarkPostgres loads each contender once a round, makes one backlog, and
 // lets each catch up on it in turn.
 func BenchmarkPostgres(b *testing.B) {
-	source, subscribers := durablePostgres(b), durablePostgres(b).Server
+	source, subscribers := durablePostgres(b), durablePostgres(b, "wal_level = replica").Server
 	script(b, source, "orders.sql", *rows)
 	source.Exec(b, "CREATE PUBLICATION baseline FOR TABLE orders", "CHECKPOINT")
 
-	var load, subscriptionLoad, otherLoads series
+	var load, subscriptionLoad, filteredLoad, fannedLoad series
 	var plain, filtered, fanned []*millrace.Project
 	var subscriptions []subscription
 	for i := range *rounds {
@@ -31,8 +31,8 @@ func BenchmarkPostgres(b *testing.B) {
 		fanned = append(fanned, replica(b, logOf(source), "", 3))
 		subscriptions = append(subscriptions, subscribe(b, source, subscribers, i, &subscriptionLoad))
 		load.drain(b, plain[i])
-		otherLoads.drain(b, filtered[i])
-		otherLoads.drain(b, fanned[i])
+		filteredLoad.drain(b, filtered[i])
+		fannedLoad.drain(b, fanned[i])
 		source.Exec(b, fmt.Sprintf("SELECT pg_create_logical_replication_slot('discard%d', 'pgoutput')", i))
 	}
 	checkEqual(b, digestOfCSV(b, export(b, source, "TABLE orders")), "orders", plain...)
@@ -62,11 +62,11 @@ func BenchmarkPostgres(b *testing.B) {
 	faster("Backlog, against pg_recvlogical to /dev/null", backlog, discard, 1)
 	within("Backlog through a filter, against none", throughFilter, backlog, 1.15)
 	within("Backlog into three sinks, against one", threeSinks, backlog, 2)
-	many := manyTables(b)
+	manyLoad, many := manyTables(b)
 	within("Backlog over 200 tables, against one", many, backlog, 2)
-	memory("Peak memory, one table and one sink", 512, load, backlog, throughFilter)
-	memory("Peak memory, 200 tables", 512, many)
-	memory("Peak memory, three sinks", 512, threeSinks)
+	memory("Peak memory, one table and one sink", 512, load, backlog, filteredLoad, throughFilter)
+	memory("Peak memory, 200 tables", 512, manyLoad, many)
+	memory("Peak memory, three sinks", 512, fannedLoad, threeSinks)
 }
 
 // subscription is PostgreSQL's own logical replication into another server.
@@ -103,8 +103,8 @@ func (s subscription) runUntil(b *testing.B, measured *series, done, settled str
 	s.target.Exec(b, "ALTER SUBSCRIPTION "+s.name+" DISABLE", "CHECKPOINT")
 }
 
-// manyTables measures the workload's backlog with its rows and transactions dealt over 200 tables.
-func manyTables(b *testing.B) (backlog series) {
+// manyTables measures the workload with its rows and transactions dealt over 200 tables.
+func manyTables(b *testing.B) (load, backlog series) {
 	const tables = 200
 	source := durablePostgres(b)
 	script(b, source, "orders.sql", 0)
@@ -117,7 +117,7 @@ func manyTables(b *testing.B) (backlog series) {
 	var projects []*millrace.Project
 	for range *rounds {
 		p := replica(b, logOf(source), "", 1)
-		p.Drain()
+		load.drain(b, p)
 		projects = append(projects, p)
 	}
 	script(b, source, "changes_over_tables.sql", *rows)
@@ -126,7 +126,7 @@ func manyTables(b *testing.B) (backlog series) {
 	}
 	all := strings.Join(selects, " UNION ALL ")
 	checkEqual(b, digestOfCSV(b, export(b, source, all)), "("+all+")", projects...)
-	return backlog
+	return load, backlog
 }
 
 // BenchmarkScale measures ten times the rows, as a load and as one transaction.

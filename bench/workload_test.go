@@ -16,10 +16,10 @@ import (
 	"github.com/millrace/millrace/internal/testserver/postgres"
 )
 
-// durablePostgres returns a database on a server of its own, with fsync on.
+// durablePostgres returns a database on a server of its own, with fsync on and room to cache the workload.
 // Autovacuum is off so that it does not run inside one measurement and not another.
-func durablePostgres(b *testing.B) *postgres.Database {
-	settings := []string{"autovacuum = off", "wal_retrieve_retry_interval = 50ms", "max_logical_replication_workers = 6"}
+func durablePostgres(b *testing.B, settings ...string) *postgres.Database {
+	settings = append(settings, "shared_buffers = 1GB", "autovacuum = off", "wal_retrieve_retry_interval = 50ms", "max_logical_replication_workers = 6")
 	return postgres.Private(b, postgres.Options{Fsync: true, Settings: settings}).Database(b)
 }
 

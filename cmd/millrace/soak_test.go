@@ -30,11 +30,13 @@ type storm struct {
 	random *rand.Rand
 	flows  func()
 	counts map[string]int
+	// offered is true once there were faults to choose from.
+	offered bool
 }
 
 // newStorm logs the count of each fault when the test ends.
 func newStorm(t *testing.T, flows func()) *storm {
-	s := &storm{t, rand.New(rand.NewPCG(*soakSeed, 0)), flows, map[string]int{}}
+	s := &storm{t, rand.New(rand.NewPCG(*soakSeed, 0)), flows, map[string]int{}, false}
 	t.Cleanup(func() {
 		total := 0
 		for _, name := range slices.Sorted(maps.Keys(s.counts)) {
@@ -42,13 +44,16 @@ func newStorm(t *testing.T, flows func()) *storm {
 			total += s.counts[name]
 		}
 		t.Logf("%4d faults with the seed %d", total, *soakSeed)
+		if s.offered && total == 0 {
+			t.Errorf("no fault of this soak has %q in its name", *only)
+		}
 	})
 	return s
 }
 
 // each strikes with every fault once.
 func (s *storm) each(faults []mishap) {
-	faults = chosen(faults)
+	faults, s.offered = chosen(faults), true
 	for _, i := range s.random.Perm(len(faults)) {
 		s.inflict(faults[i])
 	}
