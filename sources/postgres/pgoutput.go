@@ -91,7 +91,7 @@ func (l *layout) describes(t *table) bool {
 }
 
 func (m *message) parse(data []byte) error {
-	in := &scanner{rest: data}
+	in := &scanner{data: data}
 	switch m.kind = in.byte(); m.kind {
 	case beginMessage:
 		m.commit, m.micros, m.xid = lsn(in.uint64()), int64(in.uint64())+microsTo2000, in.uint32()
@@ -114,7 +114,7 @@ func (m *message) parse(data []byte) error {
 	default:
 		return fmt.Errorf("the log has a message of the unknown kind %q", m.kind)
 	}
-	if in.bad || len(in.rest) > 0 {
+	if in.bad || len(in.rest()) > 0 {
 		return fmt.Errorf("the log has a malformed message of kind %q", m.kind)
 	}
 	return nil
@@ -136,20 +136,22 @@ func (m *message) parseRow(in *scanner) {
 
 // scanner reads a message. Past its end it gives zeros and is bad.
 type scanner struct {
-	rest []byte
+	data []byte
+	at   int // not a shrinking slice, as each write of a pointer costs time during a collection
 	bad  bool
 }
+
+func (s *scanner) rest() []byte { return s.data[s.at:] }
 
 var zeros [8]byte
 
 func (s *scanner) take(n int) []byte {
-	if n < 0 || n > len(s.rest) {
-		s.rest, s.bad = nil, true
+	if n < 0 || n > len(s.data)-s.at {
+		s.at, s.bad = len(s.data), true
 		return zeros[:]
 	}
-	taken := s.rest[:n]
-	s.rest = s.rest[n:]
-	return taken
+	s.at += n
+	return s.data[s.at-n : s.at]
 }
 
 func (s *scanner) byte() byte     { return s.take(1)[0] }
@@ -158,7 +160,7 @@ func (s *scanner) uint32() uint32 { return binary.BigEndian.Uint32(s.take(4)) }
 func (s *scanner) uint64() uint64 { return binary.BigEndian.Uint64(s.take(8)) }
 
 func (s *scanner) string() string {
-	text := string(s.take(bytes.IndexByte(s.rest, 0)))
+	text := string(s.take(bytes.IndexByte(s.rest(), 0)))
 	s.take(1)
 	return text
 }

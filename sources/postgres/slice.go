@@ -56,13 +56,13 @@ func (r *run) readSlice(ctx context.Context, end lsn) error {
 					return err
 				}
 			}
-			in := scanner{rest: row}
+			in := scanner{data: row}
 			if fields := int16(in.uint16()); fields == -1 {
 				return nil // the trailer
-			} else if size := in.uint32(); fields != 1 || in.bad || int(size) != len(in.rest) {
+			} else if size := in.uint32(); fields != 1 || in.bad || int(size) != len(in.rest()) {
 				return errors.New("the server's COPY has a malformed row")
 			}
-			return log.handle(ctx, in.rest)
+			return log.handle(ctx, in.rest())
 		})
 	if code := pg.Code(err); !started && (code == "53100" || code == "53400") {
 		r.warn(fmt.Errorf("streaming the backlog, which is slower, as the server has no room for a slice of it (lower backlog_slice): %w", err))

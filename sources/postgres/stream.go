@@ -167,11 +167,11 @@ func (s *streamer) wakeIn(wait time.Duration) {
 func (s *streamer) dispatch(ctx context.Context, packet pgproto3.BackendMessage) error {
 	switch packet := packet.(type) {
 	case *pgproto3.CopyData:
-		in := scanner{rest: packet.Data}
+		in := scanner{data: packet.Data}
 		switch in.byte() {
 		case pglogrepl.XLogDataByteID:
 			in.take(3 * 8) // start, end of WAL, clock
-			return s.handle(ctx, in.rest)
+			return s.handle(ctx, in.rest())
 		case pglogrepl.PrimaryKeepaliveMessageByteID:
 			// Every commit before the position has been sent, so a quiet source moves on.
 			if sent := lsn(in.uint64()); !s.inside {
