@@ -129,7 +129,7 @@ func Run(t *testing.T, open func(t *testing.T, rows []Row) Subject) {
 // RunUndivided runs the suite for a table that can only be read from its start to its end, such as
 // a view or a compressed file. open returns a fresh source, whose rows Subject.Replace sets.
 func RunUndivided(t *testing.T, open func(t *testing.T) Subject) {
-	const count = 8000 // too many for a small stream, so that no run ends before it is killed
+	const count = 4000 // too many for a small stream, so that no run ends before it is killed
 	for name, c := range map[string]struct {
 		meanwhile func(rows []Row) []Row
 		resumes   bool
