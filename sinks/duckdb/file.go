@@ -201,7 +201,7 @@ func (f *file) create(ctx context.Context, connector *duckdb.Connector) error {
 
 // open starts an instance that can reach only its own files, and downloads nothing.
 func (f *file) open(ctx context.Context, memory setting.Size) (*duckdb.Connector, error) {
-	connector, err := duckdb.NewConnector("", nil)
+	connector, err := duckdb.NewConnector("?autoinstall_known_extensions=false&autoload_known_extensions=false", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -225,8 +225,6 @@ func (f *file) open(ctx context.Context, memory setting.Size) (*duckdb.Connector
 func (f *file) confine(ctx context.Context, connector *duckdb.Connector, memory setting.Size) error {
 	literal := dialect{}.Literal
 	return run(ctx, connector,
-		"SET autoinstall_known_extensions = false",
-		"SET autoload_known_extensions = false",
 		allow(memory),
 		// The rest of the pipeline needs cores too, and a thread that waits for another spins.
 		fmt.Sprint("SET threads = ", max(runtime.GOMAXPROCS(0)/2, 1)),
