@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/cq"
 	"github.com/millrace/millrace/internal/setting"
 )
 
@@ -53,6 +54,30 @@ func TestValidateBlamesTheKey(t *testing.T) {
 		spoil(&cfg)
 		if blamed := (*setting.Error)(nil); !errors.As(cfg.Validate(), &blamed) || blamed.Key != key {
 			t.Errorf("%s: got %v", key, cfg.Validate())
+		}
+	}
+}
+
+func TestWhichSinksAddLoads(t *testing.T) {
+	for name, c := range map[string]struct {
+		sink, entry TableOptions
+		adds        bool
+	}{
+		"merge":                  {},
+		"history":                {sink: TableOptions{Mode: ModeHistory}},
+		"append":                 {sink: TableOptions{Mode: ModeAppend}, adds: true},
+		"append after emptying":  {sink: TableOptions{Mode: ModeAppend, TableAction: TableOverwrite}},
+		"insert for one table":   {entry: TableOptions{Mode: ModeInsert}, adds: true},
+		"one table not emptied":  {TableOptions{Mode: ModeInsert, TableAction: TableTruncate}, TableOptions{TableAction: TableNone}, true},
+		"a row action":           {sink: TableOptions{RowAction: &cq.Expr{}}, adds: true},
+		"an update that may add": {sink: TableOptions{Mode: ModeUpdate, UpdateOverride: "UPDATE t SET n = t.n + :TU.n FROM :TU"}, adds: true},
+	} {
+		s := &Sink{config: Config{TableOptions: c.sink}}
+		if err := s.config.Mapping.Tables.UnmarshalText([]byte("a,b")); err != nil {
+			t.Fatal(err)
+		}
+		if s.config.Mapping.Tables[0].Options = c.entry; s.AddsLoads() != c.adds {
+			t.Errorf("%s: got %t", name, !c.adds)
 		}
 	}
 }

@@ -260,6 +260,12 @@ func (o TableOptions) tableAction() TableAction {
 	return cmp.Or(o.TableAction, TableCreateIfAbsent)
 }
 
+// addsLoads reports whether a load counts on top of an equal one before it.
+func (o TableOptions) addsLoads() bool {
+	adds := o.Mode == ModeAppend || o.Mode == ModeInsert || o.RowAction != nil || o.UpdateOverride != ""
+	return adds && !o.TableAction.empties()
+}
+
 func (o TableOptions) check() error {
 	mode := o.mode()
 	switch {

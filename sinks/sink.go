@@ -102,6 +102,15 @@ func (s *Sink) writes(lane Lane, table change.Name) bool {
 // Local reports whether the sink's data is on this machine.
 func (s *Sink) Local() bool { return s.traits.Local }
 
+// AddsLoads reports whether some table may get its rows twice from two equal loads.
+func (s *Sink) AddsLoads() bool {
+	adds := s.config.addsLoads()
+	for _, rule := range s.config.Mapping.Tables {
+		adds = adds || rule.Options.over(s.config.TableOptions).addsLoads()
+	}
+	return adds
+}
+
 // WritesFeed reports whether the sink writes the JetStream stream of that name.
 func (s *Sink) WritesFeed(name string) bool { return slices.Contains(s.traits.Feeds, name) }
 

@@ -29,6 +29,9 @@ type Env struct {
 	Log   *slog.Logger
 	Tally *telemetry.Tally
 	Until Until
+	// Job names the work of a Drained run, and is the same for a run that retries it.
+	// A bulk source reads one load for each job. "" is the same as no other.
+	Job string
 	// DataDir is a local folder that outlives the process.
 	DataDir string
 	// Restart is true if an operator asked the source to drop its position, start

@@ -17,7 +17,6 @@ import (
 	"github.com/millrace/millrace/internal/config"
 	"github.com/millrace/millrace/internal/control"
 	"github.com/millrace/millrace/internal/fault"
-	"github.com/millrace/millrace/internal/node"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/stream"
 )
@@ -198,9 +197,7 @@ func (a *app) runCopy(ctx context.Context, job copyJob, topology *config.Topolog
 		return false, err
 	}
 	defer bus.Close()
-	_, err = os.Stat(path)
-	begun := !errors.Is(err, fs.ErrNotExist)
-	if !begun {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		// The target may have the checkpoint of an earlier copy, whose stream is gone.
 		if err := control.New(topology, bus).Rejoin(ctx, job.name(), control.Order{ID: stream.NewID(), Guarded: true}); err != nil {
 			return false, err
@@ -211,11 +208,7 @@ func (a *app) runCopy(ctx context.Context, job copyJob, topology *config.Topolog
 		return false, err
 	}
 	if !job.follow {
-		run := a.drain
-		if begun && job.mayAdd() {
-			run = a.finishCopy
-		}
-		err := run(ctx, topology, bus)
+		err := a.drain(ctx, topology, bus)
 		if fault.IsTransient(err) {
 			return false, err
 		}
@@ -227,23 +220,6 @@ func (a *app) runCopy(ctx context.Context, job copyJob, topology *config.Topolog
 			"command", fmt.Sprintf("millrace remove %s source --force --set SOURCE=URL --set TARGET=%s", path, job.target.location))
 	}
 	return false, err
-}
-
-// mayAdd reports whether a second load may add its rows to those of the first, rather than replace them.
-func (j copyJob) mayAdd() bool {
-	return gives(j.targetOptions, "mode") || j.target.kind == "file" && gives(j.targetOptions, "table_action")
-}
-
-// finishCopy commits the load that the sink has asked for. A drain would start
-// another if the source had sent all of that one before the interruption.
-func (a *app) finishCopy(ctx context.Context, topology *config.Topology, bus *stream.Bus) error {
-	a.log.Warn("finishing an interrupted copy; what it had read to the end is not read again")
-	n := node.New(topology, bus, a.log)
-	err := a.attend(ctx, n, control.New(topology, bus), config.Off, n.Serve)
-	if ctx.Err() != nil {
-		err = fault.Transient(fault.New("run it again to go on from here", "stopped before all was committed"))
-	}
-	return errors.Join(err, a.printCounts(topology, n))
 }
 
 // logRejects names the rows that a copy left out, since their store goes with its progress.

@@ -22,6 +22,8 @@ type Records struct {
 	Failures stream.Records[Failure]
 	// Vetted holds the digest of each filter that was found to suit its input's tables.
 	Vetted stream.Records[string]
+	// Jobs holds the sources.Env.Job of each source, from the start of a drained run until one succeeds.
+	Jobs stream.Records[string]
 	// Members is keyed by the lease that shows a process to be alive.
 	Members stream.Records[Member]
 	// Pins names, for each sink with local data, the node that has the data.
@@ -39,6 +41,7 @@ func NewRecords(bus *stream.Bus) Records {
 		Restarts: stream.NewRecords[Order](bus, "restart"),
 		Failures: stream.NewRecords[Failure](bus, "failure"),
 		Vetted:   stream.NewRecords[string](bus, "vetted"),
+		Jobs:     stream.NewRecords[string](bus, "job"),
 		Members:  stream.NewRecords[Member](bus, "member"),
 		Pins:     stream.NewRecords[string](bus, "pin"),
 		Sources:  stream.NewRecords[string](bus, "source"),

@@ -221,5 +221,6 @@ func (c *Client) forget(ctx context.Context, l Leftover) error {
 			return err
 		}
 	}
-	return errors.Join(r.Pauses.Delete(ctx, task), r.Wakes.Delete(ctx, task), r.Restarts.Delete(ctx, task), r.Failures.Delete(ctx, task), r.Vetted.Delete(ctx, task))
+	return errors.Join(r.Pauses.Delete(ctx, task), r.Wakes.Delete(ctx, task), r.Restarts.Delete(ctx, task), r.Failures.Delete(ctx, task),
+		r.Vetted.Delete(ctx, task), r.Jobs.Delete(ctx, task))
 }

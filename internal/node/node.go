@@ -33,6 +33,8 @@ type Node struct {
 	// id tells this process from others of the same name, past or present.
 	id    string
 	tasks []*task
+	// jobs has the sources.Env.Job of each source during Drain.
+	jobs map[string]string
 }
 
 // New returns a node that runs nothing yet.
@@ -100,7 +102,7 @@ func (n *Node) execute(ctx context.Context, t *task, a attempt) error {
 		source, _ := n.topology.Source(t.Part)
 		return source.Run(ctx, sources.Env{
 			Bus: n.bus, Log: t.log, Tally: t.tally, DataDir: string(n.topology.Node.DataDir),
-			Until: a.until, Restart: a.restart.Given(), Restarted: restarted,
+			Until: a.until, Job: n.jobs[t.Part], Restart: a.restart.Given(), Restarted: restarted,
 			LosesKey: func(table *change.Table) bool { return n.losesKey(t.Part, table) },
 		})
 	case config.FilterRole:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/sources"
 	"github.com/millrace/millrace/sources/internal/journal"
+	"github.com/millrace/millrace/sources/internal/schedule"
 	"github.com/millrace/millrace/sources/internal/snapshot"
 	"github.com/millrace/millrace/stream/change"
 )
@@ -29,6 +30,9 @@ type clock struct {
 	Tick time.Time `json:"tick,omitzero"`
 	// Loading is true until that load has ended.
 	Loading bool `json:"loading,omitempty"`
+	// Job is the drained run that it was for, and Listing stands for the files that it read.
+	Job     schedule.Job `json:"job,omitempty"`
+	Listing string       `json:"listing,omitempty"`
 	// Taking is the watched file whose rows are being published at Commit.
 	Taking *taking `json:"taking,omitempty"`
 }
@@ -72,11 +76,25 @@ func (r *run) advance() change.Origin {
 
 func (r *run) loadOnSchedule(ctx context.Context) error {
 	c := &r.clock.Value
-	loaded := func(*survey) {
-		c.Loading = false
+	loaded := func(seen *survey) {
+		if c.Loading = false; seen != nil {
+			c.Listing = seen.listing
+		}
 		r.clock.Touch()
 	}
 	due := r.env.Until != sources.Served && (c.Tick.IsZero() || r.env.Until == sources.Drained || r.config.Schedule.Due(c.Tick))
+	if !c.Loading && c.Job.RetriedBy(r.env) {
+		// Other files are other rows, which may be gone by the next run.
+		files, _, err := r.list(ctx)
+		if err != nil {
+			return err
+		}
+		if due = r.listingOf(files) != c.Listing; !due {
+			schedule.WarnOfRetry(r.env.Log, c.Tick)
+		}
+	}
+	c.Job.Follow(r.env)
+	r.clock.Touch()
 	for {
 		// An unfinished load for all sinks stands for this tick's.
 		if due && !c.Loading {

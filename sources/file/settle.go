@@ -50,7 +50,7 @@ func (r *run) surveySettled(ctx context.Context) (*survey, error) {
 			}
 			continue
 		}
-		return r.survey(ctx, r.inputs(files), prior{notes: notes})
+		return r.survey(ctx, r.inputs(files), prior{listing: r.listingOf(files), notes: notes})
 	}
 }
 

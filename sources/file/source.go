@@ -166,3 +166,12 @@ func (s *Source) Preview(ctx context.Context, warn func(error), each func(*chang
 func (v *survey) readInto(ctx context.Context, part chunk, out *snapshot.Rows) error {
 	return v.read(ctx, part, receiver{rows: func(columns []*change.Vector, _ []int64) error { return out.Add(columns) }})
 }
+
+// listingOf returns a digest that changes when a file comes, goes or is written, or the table is another.
+func (s *Source) listingOf(files []objectstore.Object) string {
+	text := fmt.Appendf(nil, "%q", s.tableName)
+	for _, f := range files {
+		text = fmt.Appendf(text, "%q%q", f.Name, f.Version)
+	}
+	return fmt.Sprintf("%.12x", sha256.Sum256(text))
+}

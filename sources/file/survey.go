@@ -53,7 +53,9 @@ type prior struct {
 	earlier []published
 	// reloaded is true if the rows were all published before: their columns stay as they are.
 	reloaded bool
-	notes    []error
+	// listing is the Source.listingOf the files, for a load of all of them.
+	listing string
+	notes   []error
 }
 
 // published is a column that rows were published with.

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/sources"
 	"github.com/millrace/millrace/sources/internal/journal"
+	"github.com/millrace/millrace/sources/internal/schedule"
 	"github.com/millrace/millrace/sources/internal/snapshot"
 	"github.com/millrace/millrace/stream/change"
 )
@@ -21,6 +22,8 @@ type progress struct {
 	// Tick is when the last tick began, and Ticking is true until its loads have ended.
 	Tick    time.Time `json:"tick,omitzero"`
 	Ticking bool      `json:"ticking,omitempty"`
+	// Job is the drained run that the last tick was for.
+	Job schedule.Job `json:"job,omitempty"`
 }
 
 // mark is what is known of a table for which a load has been queued.
@@ -86,6 +89,11 @@ func (r *run) serve(ctx context.Context) error {
 	// A tick that was cut off is finished, not begun again.
 	resumed := p.Ticking && r.loads.Pending()
 	tick := !resumed && (r.env.Until == sources.Drained || r.env.Until == sources.Stopped && r.cfg.Schedule.Due(p.Tick))
+	// A poll sends no row twice, so a retry may make another.
+	if tick && r.cfg.CursorColumn == "" && p.Job.RetriedBy(r.env) {
+		tick = false
+		schedule.WarnOfRetry(r.env.Log, p.Tick)
+	}
 	for {
 		if err := r.round(ctx, tick); err != nil || r.env.Until != sources.Stopped {
 			return err
@@ -134,6 +142,7 @@ func (r *run) round(ctx context.Context, tick bool) error {
 		names = append(names, f.Shape.Name)
 	}
 	r.forget(names)
+	r.progress.Value.Job.Follow(r.env)
 	r.progress.Touch()
 	if err := r.loads.Accept(ctx, names); err != nil {
 		return err

@@ -1,0 +1,29 @@
+package schedule
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/millrace/millrace/sources"
+)
+
+// Job is the sources.Env.Job for which a bulk source last read. The source stores
+// it in the frame that queues the load, so that a retry finds both or neither.
+type Job string
+
+// RetriedBy reports whether the run is another attempt at the job.
+func (j Job) RetriedBy(env sources.Env) bool { return j != "" && j == Job(env.Job) }
+
+// Follow takes the job of a run. One that goes on until stopped has none, and so
+// ends the job before it; one that only serves requests leaves the job as it is.
+func (j *Job) Follow(env sources.Env) {
+	if env.Until != sources.Served {
+		*j = Job(env.Job)
+	}
+}
+
+// WarnOfRetry tells the operator that a run delivers rows which were read earlier.
+func WarnOfRetry(log *slog.Logger, read time.Time) {
+	log.Warn("finishing the load of a run that failed; no other is read, as a sink would add the rows twice: run again for a new load",
+		"read", read.Format(time.RFC3339))
+}
