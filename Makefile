@@ -1,5 +1,5 @@
 # One set of build flags everywhere, so that the targets share compiled packages.
-export GOFLAGS := -buildvcs=false -trimpath -ldflags=-w
+export GOFLAGS := -buildvcs=false -trimpath -gcflags=all=-dwarf=false -ldflags=-w
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X main.version=$(VERSION)
@@ -25,6 +25,9 @@ servers:
 	scripts/test-servers.sh
 
 compile test lint: GOFLAGS += -race
+# The compiler and the linters otherwise spend a quarter of their time collecting garbage.
+compile test lint: export GOGC := 400
+compile test lint: export GOMEMLIMIT := 3GiB
 
 compile:
 	go build ./...
@@ -32,10 +35,10 @@ compile:
 # Without these the detector sleeps at each exit, and maps memory anew for each large allocation.
 test: export GORACE := atexit_sleep_ms=0 clear_shadow_mmap_threshold=67108864
 
-# The tests of the command come last and alone, as each runs several processes.
+# The tests of the command come last and alone, as each runs several processes, which pace their own collector.
 test: servers
 	go test -vet=off -timeout 30m -p 4 $$(go list ./... | grep -v /cmd/) ./internal/testdata/rows
-	go test -vet=off -timeout 30m ./cmd/...
+	GOGC= go test -vet=off -timeout 30m ./cmd/...
 
 # Heavier storage servers: versitygw, which checks signatures, and Hadoop, which needs micromamba.
 .PHONY: test-s3 test-hdfs
