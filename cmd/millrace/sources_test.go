@@ -30,6 +30,19 @@ func TestEachDrainOfATableReloadsItInItsNewShape(t *testing.T) {
 	want(t, p.Value("anew", "SELECT string_agg(concat(*COLUMNS(*))) FROM items"), "2024-01-31x,2024-01-31x")
 }
 
+func TestASinkThatAsksForALoadTakesNoneFromTheOthers(t *testing.T) {
+	t.Parallel()
+	p := fed(t, "{type: file, path: t.csv, settle: 1ms}", duck("asks", "in", "mode: append"), duck("now", "in", ""), duck("log", "in", "mode: append"))
+	p.Write("t.csv", "id\n1\n")
+	p.Drain()
+	p.Write("t.csv", "id\n2\n")
+	p.Run("resync", cfg, "--sink", "asks")
+	p.Drain()
+	for sink, ids := range map[string]string{"asks": "1,2", "now": "2", "log": "1,2"} {
+		want(t, sink+p.Value(sink, "SELECT string_agg(id ORDER BY id) FROM t"), sink+ids)
+	}
+}
+
 func TestACursorFeedsMergeAndAppendEachVersionOnce(t *testing.T) {
 	t.Parallel()
 	db := postgres.New(t)

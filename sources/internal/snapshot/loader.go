@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -185,7 +184,8 @@ func (l *Loader[C]) request(id string) *request {
 }
 
 // combine lets each queued load for all sinks serve the other queued fills of
-// its table, so that no sink gets the rows twice.
+// its table, so that no sink gets the rows twice. It does not take on their ids: a
+// load that names a sink's request is passed over by the sinks that have the table.
 func (a *agenda) combine() {
 	forAll := map[change.Name]int{}
 	for i, t := range slices.Backward(a.Queue) {
@@ -199,7 +199,6 @@ func (a *agenda) combine() {
 			into := &a.Queue[by]
 			into.First = into.First || t.First
 			into.Serves = append(into.Serves, t.Serves...)
-			into.Load.Request = cmp.Or(into.Load.Request, t.Load.Request)
 			covered = append(covered, i)
 		}
 	}
