@@ -208,7 +208,8 @@ func (a *app) runCopy(ctx context.Context, job copyJob, topology *config.Topolog
 		return false, err
 	}
 	if !job.follow {
-		err := a.drain(ctx, topology, bus)
+		// Its job ends only with its folder, so that it is a retry for as long as it can be resumed.
+		err := a.drain(ctx, topology, bus, false)
 		if fault.IsTransient(err) {
 			return false, err
 		}

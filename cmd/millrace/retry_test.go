@@ -14,8 +14,9 @@ import (
 // job is a bulk source of the table t, and a sink whose pre-SQL fails while its gate is shut.
 type job struct {
 	*millrace.Project
-	t      *testing.T
-	target *postgres.Database
+	t *testing.T
+	// source is nil for a file.
+	source, target *postgres.Database
 	// supply makes id the source's only row.
 	supply func(id int)
 }
@@ -29,9 +30,11 @@ func newJob(t *testing.T, source, options string) job {
 		j.Project = fed(t, "{type: file, path: t.csv, settle: 1ms}", sink)
 		j.supply = func(id int) { j.Write("t.csv", fmt.Sprint("id\n", id, "\n")) }
 	} else {
-		db := postgres.New(t)
-		j.Project = fed(t, fmt.Sprintf("{type: sql, url: %q, table: t}", db.URL), sink)
-		j.supply = func(id int) { db.Exec(t, fmt.Sprint("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT ", id, " id")) }
+		j.source = postgres.New(t)
+		j.Project = fed(t, fmt.Sprintf("{type: sql, url: %q, table: t}", j.source.URL), sink)
+		j.supply = func(id int) {
+			j.source.Exec(t, fmt.Sprint("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT ", id, " id"))
+		}
 	}
 	j.supply(1)
 	return j
@@ -45,14 +48,20 @@ func (j job) failAtTheSink() {
 	j.target.Exec(j.t, "CREATE TABLE gate ()")
 }
 
-// drain runs the job to its end, and returns the target's rows and whether the run said that it read none.
+// drain runs the job to its end, and returns the target's rows and what it warned of.
 func (j job) drain() string {
 	j.t.Helper()
 	result := j.Try("run", "--drain", cfg)
 	if result.Status != 0 {
 		j.t.Fatal(result.Stderr)
 	}
-	return fmt.Sprint(j.rows(), " ", strings.Contains(result.Stderr, "run again for a new load"))
+	outcome := j.rows()
+	for _, warning := range []string{"no other is read", "gets both loads"} {
+		if strings.Contains(result.Stderr, warning) {
+			outcome += "; " + warning
+		}
+	}
+	return outcome
 }
 
 func (j job) rows() string {
@@ -67,8 +76,8 @@ func TestARetriedJobAddsItsRowsOnce(t *testing.T) {
 			j := newJob(t, source, "mode: append")
 			j.failAtTheSink()
 			j.failAtTheSink()
-			want(t, j.drain(), "1 true")
-			want(t, j.drain(), "1,1 false")
+			want(t, j.drain(), "1; no other is read")
+			want(t, j.drain(), "1,1")
 		})
 	}
 }
@@ -77,14 +86,14 @@ func TestARetriedJobReadsAfresh(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ source, options, rows string }{
 		"where a load replaces the rows": {"sql", "mode: merge", "2"},
-		"where the files are others":     {"file", "mode: append", "1,2"},
+		"where the files are others":     {"file", "mode: append", "1,2; gets both loads"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			j := newJob(t, c.source, c.options)
 			j.failAtTheSink()
 			j.supply(2)
-			want(t, j.drain(), c.rows+" false")
+			want(t, j.drain(), c.rows)
 		})
 	}
 }
@@ -92,7 +101,7 @@ func TestARetriedJobReadsAfresh(t *testing.T) {
 func TestAJobThatFailedBeforeItsLoadStillLoads(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, "file", "mode: append")
-	want(t, j.drain(), "1 false")
+	want(t, j.drain(), "1")
 	path := filepath.Join(j.Dir, "t.csv")
 	move := func(from, to string) {
 		if err := os.Rename(from, to); err != nil {
@@ -102,7 +111,7 @@ func TestAJobThatFailedBeforeItsLoadStillLoads(t *testing.T) {
 	move(path, path+".away")
 	j.Fail(1, says("t.csv"), "run", "--drain", cfg)
 	move(path+".away", path)
-	want(t, j.drain(), "1,1 false")
+	want(t, j.drain(), "1,1")
 }
 
 func TestARunWithoutDrainEndsAFailedJob(t *testing.T) {
@@ -116,5 +125,23 @@ func TestARunWithoutDrainEndsAFailedJob(t *testing.T) {
 	})
 	node.Stop()
 	j.supply(2)
-	want(t, j.drain(), "1,2 false")
+	want(t, j.drain(), "1,2")
+}
+
+func TestARetryLoadsATableWhoseColumnsChanged(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, "sql", "mode: append")
+	j.failAtTheSink()
+	j.source.Exec(t, "ALTER TABLE t ADD note text")
+	want(t, j.drain(), "1,1; gets both loads")
+}
+
+func TestAFailureElsewhereLeavesNoJobUnfinished(t *testing.T) {
+	t.Parallel()
+	p := fed(t, "{type: file, path: t.csv, settle: 1ms}\n  other: {type: file, path: absent.csv}", duck("w", "in", "mode: append"), duck("g", "other", ""))
+	p.Write("t.csv", "id\n1\n")
+	for range 2 {
+		p.Fail(1, says("absent.csv"), "run", "--drain", cfg)
+	}
+	want(t, p.Value("w", "SELECT count(*) FROM t"), "2")
 }

@@ -45,7 +45,7 @@ func (a *app) run(ctx context.Context, topology *config.Topology, drain bool) er
 	}
 	defer bus.Close()
 	if drain {
-		return a.drain(ctx, topology, bus)
+		return a.drain(ctx, topology, bus, true)
 	}
 	return a.serve(ctx, topology, bus)
 }
@@ -74,13 +74,18 @@ func (a *app) openBus(ctx context.Context, topology *config.Topology, drain bool
 	}
 }
 
-func (a *app) drain(ctx context.Context, topology *config.Topology, bus *stream.Bus) error {
+// drain runs the topology to its end. Without endJobs, the next run counts as a retry of this one.
+func (a *app) drain(ctx context.Context, topology *config.Topology, bus *stream.Bus, endJobs bool) error {
 	n := node.New(topology, bus, a.log)
 	err := a.attend(ctx, n, control.New(topology, bus), cmp.Or(topology.Node.HTTP, config.Off), n.Drain)
-	if ctx.Err() != nil {
+	interrupted := ctx.Err() != nil
+	if interrupted {
 		err = fault.Transient(fault.New("run it again to go on from here", "stopped before all was committed"))
 	}
-	return errors.Join(err, a.printCounts(topology, n))
+	if unprinted := a.printCounts(topology, n); unprinted != nil || interrupted || !endJobs {
+		return errors.Join(err, unprinted)
+	}
+	return errors.Join(err, n.EndJobs(ctx))
 }
 
 const refusedReload = "the new config is refused, and the old one runs on"

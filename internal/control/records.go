@@ -22,7 +22,7 @@ type Records struct {
 	Failures stream.Records[Failure]
 	// Vetted holds the digest of each filter that was found to suit its input's tables.
 	Vetted stream.Records[string]
-	// Jobs holds the sources.Env.Job of each source, from the start of a drained run until one succeeds.
+	// Jobs holds the sources.Env.Job of each source, from the start of a drained run until one brings it into all its sinks.
 	Jobs stream.Records[string]
 	// Members is keyed by the lease that shows a process to be alive.
 	Members stream.Records[Member]

@@ -27,8 +27,8 @@ const (
 
 // Drain runs every task until all that the sources held at the start is
 // committed in every sink. A task that fails does not stop the others, unless
-// its input fills; the error lists each failure. After one that did not
-// succeed, Drain starts no load that a sink would add to the unfinished one.
+// its input fills; the error lists each failure. Until EndJobs, another
+// Drain is a retry, which starts no load that a sink would add to this one's.
 func (n *Node) Drain(ctx context.Context) error { return n.finish(ctx, sources.Drained) }
 
 // Serve is Drain for the loads that have been asked for, and starts no other.
@@ -49,19 +49,11 @@ func (n *Node) finish(ctx context.Context, until sources.Until) error {
 		defer release()
 		ctx = held
 	}
-	if until == sources.Served {
-		return n.runRounds(ctx, until)
+	if until == sources.Drained {
+		if err := n.beginJobs(ctx); err != nil {
+			return err
+		}
 	}
-	if err := n.beginJobs(ctx); err != nil {
-		return err
-	}
-	if err := n.runRounds(ctx, until); err != nil {
-		return err
-	}
-	return n.endJobs(ctx)
-}
-
-func (n *Node) runRounds(ctx context.Context, until sources.Until) error {
 	for range maxRounds {
 		if err := n.readOrders(ctx); err != nil {
 			return err
@@ -165,6 +157,7 @@ func (n *Node) runRound(ctx context.Context, until sources.Until) error {
 		})
 	}
 	tasks.Wait()
+	n.noteCommitted(ctx, failures)
 	failures = append(failures, context.Cause(ctx))
 	abort(nil)
 	watchers.Wait()

@@ -1,7 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/millrace/millrace/internal/config"
@@ -29,9 +31,21 @@ func (n *Node) beginJobs(ctx context.Context) error {
 	return nil
 }
 
-// endJobs lets the next run load afresh.
-func (n *Node) endJobs(ctx context.Context) error {
-	for source := range n.jobs {
+// noteCommitted takes the failures of a round, in the order of the tasks.
+func (n *Node) noteCommitted(ctx context.Context, failures []error) {
+	n.committed = slices.Collect(maps.Keys(n.jobs))
+	for i, t := range n.tasks {
+		if failures[i] != nil || ctx.Err() != nil {
+			source := n.topology.Head(cmp.Or(t.From, t.Part))
+			n.committed = slices.DeleteFunc(n.committed, func(name string) bool { return name == source })
+		}
+	}
+}
+
+// EndJobs lets the next Drain load afresh each source that this one brought into all its
+// sinks. Call it last: a process that fails after it is not known to have failed.
+func (n *Node) EndJobs(ctx context.Context) error {
+	for _, source := range n.committed {
 		if err := n.records.Jobs.Delete(ctx, source); err != nil {
 			return err
 		}

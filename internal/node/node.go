@@ -35,6 +35,8 @@ type Node struct {
 	tasks []*task
 	// jobs has the sources.Env.Job of each source during Drain.
 	jobs map[string]string
+	// committed names the sources whose tasks all reached the end of the last round.
+	committed []string
 }
 
 // New returns a node that runs nothing yet.

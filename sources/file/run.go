@@ -83,14 +83,15 @@ func (r *run) loadOnSchedule(ctx context.Context) error {
 		r.clock.Touch()
 	}
 	due := r.env.Until != sources.Served && (c.Tick.IsZero() || r.env.Until == sources.Drained || r.config.Schedule.Due(c.Tick))
-	if !c.Loading && c.Job.RetriedBy(r.env) {
+	retry := !c.Loading && c.Job.RetriedBy(r.env)
+	if retry {
 		// Other files are other rows, which may be gone by the next run.
 		files, _, err := r.list(ctx)
 		if err != nil {
 			return err
 		}
-		if due = r.listingOf(files) != c.Listing; !due {
-			schedule.WarnOfRetry(r.env.Log, c.Tick)
+		if due = r.listingOf(files) != c.Listing; due {
+			schedule.WarnOfSecondLoad(r.env.Log, r.tableName)
 		}
 	}
 	c.Job.Follow(r.env)
@@ -110,6 +111,8 @@ func (r *run) loadOnSchedule(ctx context.Context) error {
 				return err
 			}
 			loaded(nil) // also if there was no file to load
+		} else if retry {
+			schedule.WarnOfRetry(r.env.Log, c.Tick)
 		}
 		if err := r.journal.Sync(ctx); err != nil || r.env.Until != sources.Stopped {
 			return err

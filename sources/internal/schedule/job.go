@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/sources"
+	"github.com/millrace/millrace/stream/change"
 )
 
 // Job is the sources.Env.Job for which a bulk source last read. The source stores
@@ -22,8 +23,14 @@ func (j *Job) Follow(env sources.Env) {
 	}
 }
 
-// WarnOfRetry tells the operator that a run delivers rows which were read earlier.
+// WarnOfRetry tells the operator that a run delivers only rows which were read earlier.
 func WarnOfRetry(log *slog.Logger, read time.Time) {
 	log.Warn("finishing the load of a run that failed; no other is read, as a sink would add the rows twice: run again for a new load",
 		"read", read.Format(time.RFC3339))
+}
+
+// WarnOfSecondLoad tells the operator that a retry found other rows to read.
+func WarnOfSecondLoad(log *slog.Logger, table change.Name) {
+	log.Warn("the source has changed since a failed run read it, so a sink that adds rows gets both loads; "+
+		"to drop one that it has not committed, use `millrace resync CONFIG --sink NAME`", "table", table.String())
 }

@@ -43,6 +43,8 @@ type run struct {
 	progress *journal.Kept[progress]
 	marks    *journal.Kept[[]*mark]
 	seen     *seen
+	// retry is true if the stream already has this job's load.
+	retry bool
 }
 
 // Run implements sources.Source.
@@ -90,9 +92,8 @@ func (r *run) serve(ctx context.Context) error {
 	resumed := p.Ticking && r.loads.Pending()
 	tick := !resumed && (r.env.Until == sources.Drained || r.env.Until == sources.Stopped && r.cfg.Schedule.Due(p.Tick))
 	// A poll sends no row twice, so a retry may make another.
-	if tick && r.cfg.CursorColumn == "" && p.Job.RetriedBy(r.env) {
+	if r.retry = tick && r.cfg.CursorColumn == "" && p.Job.RetriedBy(r.env); r.retry {
 		tick = false
-		schedule.WarnOfRetry(r.env.Log, p.Tick)
 	}
 	for {
 		if err := r.round(ctx, tick); err != nil || r.env.Until != sources.Stopped {
@@ -147,6 +148,9 @@ func (r *run) round(ctx context.Context, tick bool) error {
 	if err := r.loads.Accept(ctx, names); err != nil {
 		return err
 	}
+	if r.retry && !r.loads.Pending() {
+		schedule.WarnOfRetry(r.env.Log, r.progress.Value.Tick)
+	}
 	// A load is of the table as far as polls have come, so one follows to bring it up to date.
 	poll := r.cfg.CursorColumn != "" && (tick || r.loads.Pending())
 	round.origin = r.nextOrigin()
@@ -175,6 +179,8 @@ func (r *run) queue(ctx context.Context, round *round, f *feed, tick bool) error
 	if m == nil {
 		m = &mark{Name: f.Shape.Name}
 		r.marks.Value = append(r.marks.Value, m)
+	} else if r.retry {
+		schedule.WarnOfSecondLoad(r.env.Log, m.Name)
 	}
 	// An interrupted load of the table as it was starts again, and serves for this one.
 	r.loads.Again(m.Name)
