@@ -9,11 +9,11 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"net"
 	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -24,6 +24,9 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/setting"
 )
+
+// keepAlive is the driver's own default.
+const keepAlive = 30 * time.Second
 
 // Config is a connection. Its keys win over what the connection string says.
 // With a user and no auth it is a SQL login; with neither, Entra's default chain.
@@ -114,16 +117,18 @@ func (c *Connector) Connect(ctx context.Context) (driver.Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, l.Timeout)
 	defer cancel()
-	connector, err := c.connector(ctx, l)
+	dialer := &sockets{}
+	connector, err := c.connector(ctx, l, dialer)
 	if err != nil {
 		return nil, err
 	}
 	conn, err := connector.Connect(ctx)
 	if err != nil {
+		dialer.close()
 		return nil, fmt.Errorf("log in to %s: %w", l.Server(), c.explain(err))
 	}
 	c.loggedIn.Store(true)
-	return conn, nil
+	return &Conn{Conn: conn.(*gomssql.Conn), sockets: dialer}, nil
 }
 
 func (c *Connector) explain(err error) error {
@@ -147,7 +152,7 @@ func (c *Connector) explain(err error) error {
 	return Classify(err)
 }
 
-func (c *Connector) connector(ctx context.Context, l Login) (*gomssql.Connector, error) {
+func (c *Connector) connector(ctx context.Context, l Login, dialer *sockets) (*gomssql.Connector, error) {
 	config, err := l.driverConfig()
 	if err != nil {
 		return nil, err
@@ -166,12 +171,12 @@ func (c *Connector) connector(ctx context.Context, l Login) (*gomssql.Connector,
 	if err != nil {
 		return nil, err
 	}
-	dial, err := azure.Tunnel(ctx, l.Host)
-	if dial != nil {
+	connector.Dialer, dialer.direct.KeepAlive = dialer, cmp.Or(config.KeepAlive, keepAlive)
+	if dialer.proxy, err = azure.Tunnel(ctx, l.Host); dialer.proxy != nil {
 		if l.Instance != "" && l.Port == 0 {
 			return nil, fault.New("give the instance's port, or list the host under node.proxy.bypass", "a proxy cannot look up the port of %s, as that takes UDP", l.Server())
 		}
-		connector.Dialer = tunnel{l.Host, dial}
+		connector.Dialer = tunnel{dialer, l.Host}
 	}
 	return connector, err
 }
@@ -214,16 +219,4 @@ func (c *Connector) Token(ctx context.Context, scope string) (string, error) {
 	}
 	token, err := credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{scope}})
 	return token.Token, err
-}
-
-// tunnel is a gomssql.HostDialer, so that the driver leaves names to the proxy.
-type tunnel struct {
-	host string
-	dial azure.Dialer
-}
-
-func (t tunnel) HostName() string { return t.host }
-
-func (t tunnel) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
-	return t.dial(ctx, address)
 }

@@ -38,7 +38,7 @@ func (bulkCopy) fill(ctx context.Context, s *warehouse.Session, cargo *warehouse
 	}
 	var failure error
 	err = conn.Raw(func(raw any) error {
-		if failure = send(ctx, raw.(*gomssql.Conn).CreateBulkContext(ctx, table, names), cargo.Parts); failure != nil {
+		if failure = send(ctx, raw.(*mssql.Conn).CreateBulkContext(ctx, table, names), cargo.Parts); failure != nil {
 			return driver.ErrBadConn // It may be in the middle of a message, so it must not be used again.
 		}
 		return nil
