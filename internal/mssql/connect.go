@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -24,9 +23,6 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/setting"
 )
-
-// keepAlive is the driver's own default.
-const keepAlive = 30 * time.Second
 
 // Config is a connection. Its keys win over what the connection string says.
 // With a user and no auth it is a SQL login; with neither, Entra's default chain.
@@ -171,7 +167,7 @@ func (c *Connector) connector(ctx context.Context, l Login, dialer *sockets) (*g
 	if err != nil {
 		return nil, err
 	}
-	connector.Dialer, dialer.direct.KeepAlive = dialer, cmp.Or(config.KeepAlive, keepAlive)
+	connector.Dialer, dialer.direct.KeepAlive = dialer, config.KeepAlive
 	if dialer.proxy, err = azure.Tunnel(ctx, l.Host); dialer.proxy != nil {
 		if l.Instance != "" && l.Port == 0 {
 			return nil, fault.New("give the instance's port, or list the host under node.proxy.bypass", "a proxy cannot look up the port of %s, as that takes UDP", l.Server())
