@@ -18,6 +18,11 @@ import (
 // bulkCopy sends rows down the session's own connection.
 type bulkCopy struct{}
 
+// bulkConn is the driver's connection, or the mssql.Conn around it.
+type bulkConn interface {
+	CreateBulkContext(ctx context.Context, table string, columns []string) *gomssql.Bulk
+}
+
 func (bulkCopy) sweep(context.Context, *warehouse.Session, string, func(string) bool) error {
 	return nil
 }
@@ -38,7 +43,7 @@ func (bulkCopy) fill(ctx context.Context, s *warehouse.Session, cargo *warehouse
 	}
 	var failure error
 	err = conn.Raw(func(raw any) error {
-		if failure = send(ctx, raw.(*mssql.Conn).CreateBulkContext(ctx, table, names), cargo.Parts); failure != nil {
+		if failure = send(ctx, raw.(bulkConn).CreateBulkContext(ctx, table, names), cargo.Parts); failure != nil {
 			return driver.ErrBadConn // It may be in the middle of a message, so it must not be used again.
 		}
 		return nil
