@@ -103,11 +103,11 @@ func (s *Sink) writes(lane Lane, table change.Name) bool {
 func (s *Sink) Local() bool { return s.traits.Local }
 
 // AddsLoads reports whether some table may get its rows twice from two equal loads.
-func (s *Sink) AddsLoads() bool {
-	adds := s.config.addsLoads()
-	for _, rule := range s.config.Mapping.Tables {
-		adds = adds || rule.Options.over(s.config.TableOptions).addsLoads()
-	}
+func (s *Sink) AddsLoads() (adds bool) {
+	_ = s.config.eachOptions(func(o TableOptions) error { // It fails only if this does.
+		adds = adds || o.addsLoads()
+		return nil
+	})
 	return adds
 }
 
