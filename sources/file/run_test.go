@@ -253,3 +253,18 @@ func TestBlobStorage(t *testing.T) {
 	server.Put(t, container, "a.parquet", []byte(parquetOf(t, narrow{1})))
 	expect(t, preview(t.Context(), open(t, plain, server.Endpoint, container, "*.parquet?"+server.SAS(t, container, "rl"))), "n int32\n1")
 }
+
+func TestALaterRoundOfADrainIsNoRetry(t *testing.T) {
+	t.Parallel()
+	folder, rig := t.TempDir(), sourcetest.NewRig(t, 0)
+	source := open(t, plain, write(t, folder, files{"a.csv": "id\n1\n"}))
+	rig.Env.Job = "tonight"
+	rig.Drain(source)
+	write(t, folder, files{"b.csv": "id\n2\n"})
+	if err := rig.Start(source, sources.Served).Wait(); err != nil {
+		t.Fatal(err)
+	}
+	if len(rig.Ended()) != 1 || strings.Contains(rig.Logged(), "failed") {
+		t.Errorf("%d loads, and the log:\n%s", len(rig.Ended()), rig.Logged())
+	}
+}

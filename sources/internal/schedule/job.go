@@ -12,8 +12,10 @@ import (
 // it in the frame that queues the load, so that a retry finds both or neither.
 type Job string
 
-// RetriedBy reports whether the run is another attempt at the job.
-func (j Job) RetriedBy(env sources.Env) bool { return j != "" && j == Job(env.Job) }
+// RetriedBy reports whether the run is another attempt at the job. A round that only serves requests is none.
+func (j Job) RetriedBy(env sources.Env) bool {
+	return env.Until == sources.Drained && j != "" && j == Job(env.Job)
+}
 
 // Follow takes the job of a run. One that goes on until stopped has none, and so
 // ends the job before it; one that only serves requests leaves the job as it is.
